@@ -1,10 +1,9 @@
 //! Who a node takes its callers for: proxies, tokens and the rate limit.
 
-use reqwest::{RequestBuilder, StatusCode};
-use serde_json::Value;
+use reqwest::Method;
 use tempfile::NamedTempFile;
 
-use crate::harness::{Process, http, http_from, keyquay};
+use crate::harness::{Answer, Process, keyquay};
 
 const TOKEN: &str = "4f1c0d6e9b2a47c38e5d1f0a6b7c9d2e";
 
@@ -16,18 +15,14 @@ fn tokens_file(text: &str) -> NamedTempFile {
     file
 }
 
-async fn status(request: RequestBuilder) -> StatusCode {
-    request.send().await.unwrap().status()
-}
-
 #[tokio::test]
 async fn only_a_trusted_proxy_may_say_whom_it_speaks_for() {
     let node = Process::start(&["--trusted-proxy", "127.0.1.0/24"]).await;
     let whoami = async |from| {
-        let request = http_from(from).get(format!("{}/v1/whoami", node.url()));
+        let request = node.calling_from(from).request(Method::GET, "/v1/whoami");
         let request = request.header("X-Forwarded-For", "198.51.100.9");
         let request = request.header("X-Forwarded-For", "[2001:db8::1]:4711, 127.0.1.7");
-        request.send().await.unwrap().json::<Value>().await.unwrap()["ip"].clone()
+        Answer::to(request).await.json()["ip"].clone()
     };
     assert_eq!(whoami([127, 0, 1, 1]).await, "2001:db8::1");
     assert_eq!(whoami([127, 0, 2, 1]).await, "127.0.2.1");
@@ -42,18 +37,18 @@ async fn a_private_service_serves_only_the_holders_of_its_tokens() {
     let file = tokens_file(&format!("\u{feff}# who\r\nlab {TOKEN} 2\r\n"));
     let path = file.path().to_str().unwrap();
     let node = Process::start(&["--tokens-file", path, "--require-token"]).await;
-    let get = || http().get(format!("{}/v1/keys/colors", node.url()));
-    let ping = || http().post(node.url()).body(XMLRPC_PING);
+    let get = || node.request(Method::GET, "/v1/keys/colors");
+    let ping = || node.request(Method::POST, "/").body(XMLRPC_PING);
 
     for refused in [get(), get().bearer_auth(&TOKEN[1..]), ping()] {
-        assert_eq!(status(refused).await, StatusCode::UNAUTHORIZED);
+        assert_eq!(Answer::to(refused).await.status, 401);
     }
     for served in [
         get().bearer_auth(TOKEN),
         get().query(&[("access_token", TOKEN)]),
         ping().basic_auth("any", Some(TOKEN)),
     ] {
-        assert_eq!(status(served).await, StatusCode::OK);
+        assert_eq!(Answer::to(served).await.status, 200);
     }
     assert!(!node.log().contains(&TOKEN[1..]));
 }
@@ -75,13 +70,12 @@ fn a_bad_tokens_file_stops_the_node_with_the_line_and_without_the_token() {
 #[tokio::test]
 async fn the_rate_limit_refuses_one_client_and_says_when_to_return() {
     let node = Process::start(&["--rate-limit", "1"]).await;
-    let url = format!("{}/v1/keys/colors", node.url());
-    let hasty = http_from([127, 0, 1, 1]);
-    let replies = futures_util::future::join_all((0..20).map(|_| hasty.get(&url).send())).await;
-    let mut replies = replies.into_iter().map(Result::unwrap);
+    let path = "/v1/keys/colors";
+    let hasty = node.calling_from([127, 0, 1, 1]);
+    let answers = futures_util::future::join_all((0..20).map(|_| hasty.get(path))).await;
 
-    let refused = replies.find(|reply| reply.status() == StatusCode::TOO_MANY_REQUESTS).unwrap();
-    assert_eq!(refused.headers()["retry-after"], "1");
-    assert_eq!(refused.json::<Value>().await.unwrap()["code"], "rate_limited");
-    assert_eq!(status(http_from([127, 0, 1, 2]).get(&url)).await, StatusCode::OK);
+    let refused = answers.iter().find(|answer| answer.status == 429).unwrap();
+    assert_eq!(refused.header("retry-after"), "1");
+    refused.refused(429, "rate_limited", "");
+    node.calling_from([127, 0, 1, 2]).get(path).await.ok();
 }

@@ -4,16 +4,12 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::time::Duration;
 
-use reqwest::{Client, StatusCode};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::sleep;
 
-use crate::harness::{Process, http, http_from};
+use crate::harness::{Api, Process};
 
 /// How a connection leaves off: before a request, in its headers, and in its body.
 const BEGINNINGS: [&str; 3] = [
@@ -34,9 +30,8 @@ async fn crowd(node: &Process, size: usize) -> Vec<TcpStream> {
     streams
 }
 
-async fn assert_served(client: &Client, node: &Process) {
-    let put = client.post(format!("{}/v1/keys/colors", node.url())).json(&json!({"value": "red"}));
-    assert_eq!(put.send().await.unwrap().status(), StatusCode::OK);
+async fn assert_served(caller: &Api) {
+    caller.fill("colors", &["red"]).await;
 }
 
 /// The processor time that the node has used, in hundredths of a second.
@@ -51,8 +46,8 @@ async fn over_a_thousand_idle_and_dribbling_connections_keep_nobody_out() {
     let node = Process::start(&[]).await;
     // More than one client may hold, so even a caller at the same address needs room made.
     let crowd = crowd(&node, 1100).await;
-    assert_served(&http_from([127, 0, 1, 1]), &node).await;
-    assert_served(&http(), &node).await;
+    assert_served(&node.calling_from([127, 0, 1, 1])).await;
+    assert_served(&node).await;
 
     // They were served beside the crowd, and not after its time ran out.
     let newest = crowd.last().unwrap().try_read(&mut [0]);
@@ -62,8 +57,8 @@ async fn over_a_thousand_idle_and_dribbling_connections_keep_nobody_out() {
 #[tokio::test]
 async fn a_node_out_of_file_descriptors_neither_dies_nor_spins() {
     let node = Process::start(&[]).await;
-    let established = http();
-    assert_served(&established, &node).await;
+    let established = Api::at(node.url());
+    assert_served(&established).await;
 
     // Lowered behind its back, or its own cap would keep it from ever running out.
     let few = Rlimit { current: Some(64), maximum: Some(64) };
@@ -72,11 +67,11 @@ async fn a_node_out_of_file_descriptors_neither_dies_nor_spins() {
     node.logs("cannot accept connections").await;
 
     let before = processor_ticks(&node);
-    sleep(Duration::from_secs(1)).await;
+    assert!(established.values("nothing?wait=1").await.is_empty());
     assert!(processor_ticks(&node) - before < 20);
-    assert_served(&established, &node).await;
+    assert_served(&established).await;
 
     drop(crowd);
-    assert_served(&http(), &node).await;
+    assert_served(&node).await;
     assert_eq!(node.log().matches("cannot accept connections").count(), 1);
 }

@@ -11,23 +11,23 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use reqwest::StatusCode;
+use reqwest::Method;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use crate::harness::{Process, eventually, http};
+use crate::harness::{Answer, Api, Process, eventually};
 
 const TTL: Duration = Duration::from_secs(1000);
 
-/// The JSON API, as far as these tests need it. A key's value is its name, padded.
-struct Api {
-    http: reqwest::Client,
-    url: String,
+/// Values of one size at one node. A key's value is its name, padded.
+struct Values {
+    api: Api,
     value_bytes: usize,
 }
 
-impl Api {
+impl Values {
     fn new(node: &Process, value_bytes: usize) -> Self {
-        Self { http: http(), url: node.url(), value_bytes }
+        Self { api: Api::at(node.url()), value_bytes }
     }
 
     fn value(&self, key: &str) -> String {
@@ -35,24 +35,23 @@ impl Api {
     }
 
     /// `None` if the node did not answer.
-    async fn post(&self, path: String, body: Value) -> Option<StatusCode> {
-        let reply = self.http.post(format!("{}/v1/{path}", self.url)).json(&body).send().await;
-        reply.ok().map(|reply| reply.status())
+    async fn post(&self, path: String, body: Value) -> Option<u16> {
+        let request = self.api.request(Method::POST, &format!("/v1/{path}")).json(&body);
+        Answer::if_any(request).await.map(|answer| answer.status)
     }
 
-    async fn put(&self, key: &str) -> Option<StatusCode> {
+    async fn put(&self, key: &str) -> Option<u16> {
         let body = json!({ "value": self.value(key), "ttl": TTL.as_secs(), "secret": "s" });
         self.post(format!("keys/{key}"), body).await
     }
 
-    async fn remove(&self, key: &str) -> Option<StatusCode> {
+    async fn remove(&self, key: &str) -> Option<u16> {
         self.post(format!("remove/{key}"), json!({ "value": self.value(key), "secret": "s" })).await
     }
 
     /// The time that the key's value has left, if it is there.
     async fn get(&self, key: &str) -> Option<Duration> {
-        let reply = self.http.get(format!("{}/v1/keys/{key}", self.url)).send().await.unwrap();
-        let page: Value = reply.error_for_status().unwrap().json().await.unwrap();
+        let page = self.api.get(&format!("/v1/keys/{key}")).await.ok();
         let entry = page["values"].as_array().unwrap().first()?;
         assert_eq!(entry["value"].as_str().unwrap().trim_end_matches('.'), key);
         Some(Duration::from_secs(entry["ttl"].as_u64().unwrap()))
@@ -67,15 +66,15 @@ enum Promise {
 }
 
 /// Puts values, and removes every third, until the node dies.
-async fn write(api: &Api, writer: String, promises: &RefCell<HashMap<String, Promise>>) {
+async fn write(values: &Values, writer: String, promises: &RefCell<HashMap<String, Promise>>) {
     for number in 0.. {
         let key = format!("{writer}-{number}");
-        let Some(status) = api.put(&key).await else { return };
-        assert_eq!(status, StatusCode::OK);
+        let Some(status) = values.put(&key).await else { return };
+        assert_eq!(status, 200);
         let mut promise = Promise::StoredBy(Instant::now());
         if number % 3 == 0 {
-            let Some(status) = api.remove(&key).await else { return };
-            assert_eq!(status, StatusCode::OK);
+            let Some(status) = values.remove(&key).await else { return };
+            assert_eq!(status, 200);
             promise = Promise::Removed;
         }
         promises.borrow_mut().insert(key, promise);
@@ -97,14 +96,14 @@ async fn nothing_acknowledged_is_lost_to_sigkill_under_load_or_during_start_up()
     for round in 0..8 {
         for _ in 0..3 {
             node.spawn();
-            // This picks the moment of the crash, and any moment must do.
-            tokio::time::sleep(start_up_time.mul_f64(rng.random())).await;
+            // The crash comes at a random moment of start-up, or else at its end.
+            timeout(start_up_time.mul_f64(rng.random()), node.ready()).await.ok();
         }
         node.restart().await;
 
-        let api = &Api::new(&node, rng.random_range(20..6000));
+        let values = &Values::new(&node, rng.random_range(20..6000));
         let goal = promises.borrow().len() + rng.random_range(50..250);
-        let writers = (0..16).map(|writer| write(api, format!("{round}-{writer}"), promises));
+        let writers = (0..16).map(|writer| write(values, format!("{round}-{writer}"), promises));
         tokio::join!(join_all(writers), async {
             eventually("the writers get on", || async {
                 (promises.borrow().len() >= goal).then_some(())
@@ -115,11 +114,11 @@ async fn nothing_acknowledged_is_lost_to_sigkill_under_load_or_during_start_up()
     }
 
     node.restart().await;
-    let api = &Api::new(&node, 0);
+    let values = &Values::new(&node, 0);
     stream::iter(promises.take())
         .for_each_concurrent(16, |(key, promise)| async move {
             let asked = Instant::now();
-            match (promise, api.get(&key).await) {
+            match (promise, values.get(&key).await) {
                 (Promise::StoredBy(_), None) => panic!("{key} was lost"),
                 (Promise::StoredBy(stored), Some(left)) => {
                     assert!(left <= TTL - (asked - stored), "the TTL of {key} has grown");
@@ -149,9 +148,9 @@ async fn a_real_sync_of_the_value_comes_before_each_acknowledgement() {
     })
     .await;
 
-    let api = Api::new(&node, 20);
+    let values = Values::new(&node, 20);
     for number in 0..PUTS {
-        assert_eq!(api.put(&format!("traced-{number}-")).await, Some(StatusCode::OK));
+        assert_eq!(values.put(&format!("traced-{number}-")).await, Some(200));
     }
     node.terminate();
     strace.wait().unwrap();
@@ -198,11 +197,11 @@ impl Drop for SmallDisk {
     }
 }
 
-async fn eventually_a_put_gives(api: &Api, status: StatusCode) {
+async fn eventually_a_put_gives(values: &Values, status: u16) {
     let tries = Cell::new(0);
     eventually(&format!("a put gives {status}"), || async {
-        let key = format!("try-{}-{}", status.as_u16(), tries.replace(tries.get() + 1));
-        (api.put(&key).await.unwrap() == status).then_some(())
+        let key = format!("try-{status}-{}", tries.replace(tries.get() + 1));
+        (values.put(&key).await.unwrap() == status).then_some(())
     })
     .await;
 }
@@ -213,24 +212,24 @@ async fn a_node_that_fills_its_disk_refuses_puts_until_values_have_gone() {
     let disk = SmallDisk::mount();
     let mut node = disk.start_node().await;
     node.logs("--capacity may take").await;
-    let api = &Api::new(&node, 6000);
+    let values = &Values::new(&node, 6000);
 
     let mut stored = Vec::new();
     while let key = format!("key-{}", stored.len())
-        && let status = api.put(&key).await.unwrap()
-        && status != StatusCode::TOO_MANY_REQUESTS
+        && let status = values.put(&key).await.unwrap()
+        && status != 429
     {
-        assert_eq!(status, StatusCode::OK);
+        assert_eq!(status, 200);
         stored.push(key);
     }
     node.logs("the disk is nearly full").await;
 
     node.restart().await;
-    assert!(api.get(stored.last().unwrap()).await.is_some());
+    assert!(values.get(stored.last().unwrap()).await.is_some());
     for key in &stored {
-        assert_eq!(api.remove(key).await, Some(StatusCode::OK));
+        assert_eq!(values.remove(key).await, Some(200));
     }
-    eventually_a_put_gives(api, StatusCode::OK).await;
+    eventually_a_put_gives(values, 200).await;
 }
 
 #[tokio::test]
@@ -238,21 +237,21 @@ async fn a_node_that_fills_its_disk_refuses_puts_until_values_have_gone() {
 async fn a_disk_that_another_program_fills_stops_neither_reads_nor_a_restart() {
     let disk = SmallDisk::mount();
     let mut node = disk.start_node().await;
-    let api = &Api::new(&node, 6000);
-    assert_eq!(api.put("early").await, Some(StatusCode::OK));
+    let values = &Values::new(&node, 6000);
+    assert_eq!(values.put("early").await, Some(200));
 
     // Filled while the node is down, so that it has had no chance to make room.
     node.kill();
     let hog = disk.path().join("hog");
     fs::write(&hog, vec![0; 56 << 20]).unwrap_err();
     node.restart().await;
-    assert_eq!(api.put("refused").await, Some(StatusCode::TOO_MANY_REQUESTS));
-    assert!(api.get("early").await.is_some());
+    assert_eq!(values.put("refused").await, Some(429));
+    assert!(values.get("early").await.is_some());
 
     fs::remove_file(&hog).unwrap();
-    eventually_a_put_gives(api, StatusCode::OK).await;
+    eventually_a_put_gives(values, 200).await;
 
     fs::write(&hog, vec![0; 56 << 20]).unwrap_err();
-    eventually_a_put_gives(api, StatusCode::TOO_MANY_REQUESTS).await;
-    assert!(api.get("early").await.is_some());
+    eventually_a_put_gives(values, 429).await;
+    assert!(values.get("early").await.is_some());
 }

@@ -5,13 +5,14 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use reqwest::{Client, RequestBuilder, StatusCode};
-use serde_json::{Value, json};
+use reqwest::{Method, RequestBuilder};
+use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, Process, Proxy, eventually, http, http_from};
+use crate::harness::{Answer, Api, PATIENCE, Process, Proxy, eventually};
 
 const SMALL_NODE: [&str; 4] = ["--capacity", "512KiB", "--max-ttl", "10s"];
 
@@ -26,20 +27,20 @@ const ROW_OVERHEAD_BYTES: usize = 128;
 const UNCOUNTED_PUTS: usize = 20;
 const COUNTED_PUTS: usize = 60;
 
-const PAUSE: Duration = Duration::from_millis(100);
-
-fn put(client: &Client, url: &str, key: &str, value_bytes: usize, ttl: &str) -> RequestBuilder {
+fn put(client: &Api, key: &str, value_bytes: usize, ttl: &str) -> RequestBuilder {
     let body = json!({ "value": "x".repeat(value_bytes), "ttl": ttl });
-    client.post(format!("{url}/v1/keys/{key}")).json(&body)
+    client.request(Method::POST, &format!("/v1/keys/{key}")).json(&body)
 }
 
-/// A party's connections, each an HTTP client.
-fn one_address(address: [u8; 4], connections: usize) -> Vec<Client> {
-    vec![http_from(address); connections]
+/// The address of each of a party's connections.
+type Party = Vec<[u8; 4]>;
+
+fn one_address(address: [u8; 4], connections: usize) -> Party {
+    vec![address; connections]
 }
 
-fn fifty_addresses() -> Vec<Client> {
-    (1..=50).map(|host| http_from([127, 0, 3, host])).collect()
+fn fifty_addresses() -> Party {
+    (1..=50).map(|host| [127, 0, 3, host]).collect()
 }
 
 /// One accepted put.
@@ -49,20 +50,27 @@ struct Accepted {
     took: Duration,
 }
 
-/// Two greedy parties and a light client, all putting to `url`.
+/// Two greedy parties and a light client, all putting to `gateway`.
 struct Contest<'a> {
-    url: &'a str,
+    gateway: &'a Api,
     serial: Cell<u32>,
     accepted: RefCell<Vec<Accepted>>,
+    /// Sets the pace of those who are not waiting in the node's queue.
+    on_accepted: Notify,
 }
 
 impl<'a> Contest<'a> {
-    async fn assert_fair(url: &'a str, parties: [Vec<Client>; 2]) {
-        let contest = Self { url, serial: Cell::new(0), accepted: RefCell::default() };
+    async fn assert_fair(gateway: &'a Api, parties: [Party; 2]) {
+        let contest = Self {
+            gateway,
+            serial: Cell::new(0),
+            accepted: RefCell::default(),
+            on_accepted: Notify::new(),
+        };
         let connections = (0..)
             .zip(&parties)
-            .flat_map(|(party, clients)| clients.iter().map(move |client| (party, client)));
-        let greedy = join_all(connections.map(|(party, client)| contest.be_greedy(party, client)));
+            .flat_map(|(party, addresses)| addresses.iter().map(move |from| (party, *from)));
+        let greedy = join_all(connections.map(|(party, from)| contest.be_greedy(party, from)));
         let light_times = tokio::select! {
             _ = greedy => unreachable!("the greedy never stop"),
             times = timeout(PATIENCE, contest.be_light()) => times.unwrap(),
@@ -89,33 +97,35 @@ impl<'a> Contest<'a> {
     }
 
     /// Puts without end, each time claiming to forward for a network never seen before.
-    async fn be_greedy(&self, party: usize, client: &Client) {
+    async fn be_greedy(&self, party: usize, from: [u8; 4]) {
+        let client = &self.gateway.calling_from(from);
         loop {
             let serial = self.serial.replace(self.serial.get() + 1);
-            let request = put(client, self.url, &serial.to_string(), GREEDY_VALUE_BYTES, "10s");
+            let request = put(client, &serial.to_string(), GREEDY_VALUE_BYTES, "10s");
             let forged = Ipv4Addr::from_bits((10 << 24) + (serial << 8)).to_string();
             let began = Instant::now();
-            let status = request.header("X-Forwarded-For", forged).send().await.unwrap().status();
-            if status == StatusCode::OK {
+            let status = Answer::to(request.header("X-Forwarded-For", forged)).await.status;
+            if status == 200 {
                 let accepted = Accepted { party, at: Instant::now(), took: began.elapsed() };
                 self.accepted.borrow_mut().push(accepted);
+                self.on_accepted.notify_waiters();
             } else {
-                assert_eq!(status, StatusCode::TOO_MANY_REQUESTS);
-                sleep(PAUSE).await;
+                assert_eq!(status, 429);
+                self.on_accepted.notified().await;
             }
         }
     }
 
     /// Puts a little now and then until the contest is over, and gives the time that each took.
     async fn be_light(&self) -> Vec<Duration> {
-        let client = http_from([127, 0, 9, 1]);
+        let client = self.gateway.calling_from([127, 0, 9, 1]);
         let mut times = Vec::new();
         while self.accepted.borrow().len() < UNCOUNTED_PUTS + COUNTED_PUTS {
             let began = Instant::now();
-            let request = put(&client, self.url, &format!("light-{}", times.len()), 32, "10s");
-            assert_eq!(request.send().await.unwrap().status(), StatusCode::OK);
+            let request = put(&client, &format!("light-{}", times.len()), 32, "10s");
+            assert_eq!(Answer::to(request).await.status, 200);
             times.push(began.elapsed());
-            sleep(PAUSE).await;
+            self.on_accepted.notified().await;
         }
         times
     }
@@ -130,13 +140,13 @@ fn median(mut times: Vec<Duration>) -> Duration {
 async fn more_connections_and_forged_addresses_gain_a_greedy_client_nothing() {
     let node = Process::start(&SMALL_NODE).await;
     let parties = [one_address([127, 0, 1, 1], 32), one_address([127, 0, 2, 1], 4)];
-    Contest::assert_fair(&node.url(), parties).await;
+    Contest::assert_fair(&node, parties).await;
 }
 
 #[tokio::test]
 async fn fifty_addresses_in_one_network_get_one_share_between_them() {
     let node = Process::start(&SMALL_NODE).await;
-    Contest::assert_fair(&node.url(), [fifty_addresses(), one_address([127, 0, 2, 1], 4)]).await;
+    Contest::assert_fair(&node, [fifty_addresses(), one_address([127, 0, 2, 1], 4)]).await;
 }
 
 #[tokio::test]
@@ -147,7 +157,7 @@ async fn shares_are_the_same_behind_nginx() {
         let node = Process::start(&flags).await;
         let forwarding = "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;";
         let nginx = Proxy::bare_nginx(&node, forwarding).await;
-        Contest::assert_fair(&nginx.url(), [party, one_address([127, 0, 2, 1], 4)]).await;
+        Contest::assert_fair(&nginx, [party, one_address([127, 0, 2, 1], 4)]).await;
     };
     tokio::join!(
         against_four_connections(one_address([127, 0, 1, 1], 32)),
@@ -159,14 +169,9 @@ async fn shares_are_the_same_behind_nginx() {
 async fn full_node(max_wait: &str) -> Process {
     let flags = ["--capacity", "1MiB", "--burst", "8KiB", "--max-wait", max_wait];
     let node = Process::start(&flags).await;
-    let reply = put(&http(), &node.url(), "first", 6144, "7d").send().await.unwrap();
-    assert_eq!(reply.status(), StatusCode::OK);
+    let reply = Answer::to(put(&node, "first", 6144, "7d")).await;
+    assert_eq!(reply.status, 200);
     node
-}
-
-async fn values(node: &Process, key: &str) -> usize {
-    let reply = http().get(format!("{}/v1/keys/{key}", node.url())).send().await.unwrap();
-    reply.json::<Value>().await.unwrap()["values"].as_array().unwrap().len()
 }
 
 #[tokio::test]
@@ -174,16 +179,16 @@ async fn a_refused_put_stores_nothing_and_evicts_nothing_even_after_a_restart() 
     let mut node = full_node("10s").await;
     node.restart().await;
 
-    let reply = put(&http(), &node.url(), "second", 6144, "7d").send().await.unwrap();
-    assert_eq!(reply.status(), StatusCode::TOO_MANY_REQUESTS);
+    let reply = Answer::to(put(&node, "second", 6144, "7d")).await;
+    assert_eq!(reply.status, 429);
     // Its 6272 bytes take about an hour to free up, at 1.7 bytes a second.
-    let retry_after: u64 = reply.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+    let retry_after: u64 = reply.header("retry-after").parse().unwrap();
     assert!((2400..=3700).contains(&retry_after), "{retry_after}");
-    assert_eq!(reply.json::<Value>().await.unwrap()["code"], "over_capacity");
-    assert_eq!((values(&node, "first").await, values(&node, "second").await), (1, 0));
+    assert_eq!(reply.json()["code"], "over_capacity");
+    assert_eq!((node.values("first").await.len(), node.values("second").await.len()), (1, 0));
 
-    let brief = put(&http(), &node.url(), "second", 6144, "1h").send().await.unwrap();
-    assert_eq!(brief.status(), StatusCode::OK);
+    let brief = Answer::to(put(&node, "second", 6144, "1h")).await;
+    assert_eq!(brief.status, 200);
 }
 
 #[tokio::test]
@@ -191,17 +196,18 @@ async fn a_caller_that_hangs_up_leaves_the_queue() {
     let node = full_node("1d").await;
     // The waiting put is all that its client may have waiting, so it shows in the next one's fate.
     let next_put_gets = async |key: &str, status| {
-        let reply = put(&http(), &node.url(), key, 1, "1s").send().await.unwrap();
-        (reply.status() == status).then_some(())
+        let reply = Answer::to(put(&node, key, 1, "1s")).await;
+        (reply.status == status).then_some(())
     };
     let body = json!({ "value": "x".repeat(6144), "ttl": "7d" }).to_string();
     let head = format!("POST /v1/keys/second HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
     let mut stream = TcpStream::connect(node.address()).await.unwrap();
     stream.write_all((head + &body).as_bytes()).await.unwrap();
-    eventually("the put waits", || next_put_gets("a", StatusCode::TOO_MANY_REQUESTS)).await;
+    eventually("the put waits", || next_put_gets("a", 429)).await;
 
-    // Any sooner, and it would pass for a client that only shuts its sending side.
-    sleep(Duration::from_millis(300)).await;
+    // Until the node has held it this long, it would pass for a client that only shuts its
+    // sending side. A get that begins later and times out shows that, by the node's own clock.
+    assert!(node.values("second?wait=300ms").await.is_empty());
     drop(stream);
-    eventually("the put has left the queue", || next_put_gets("b", StatusCode::OK)).await;
+    eventually("the put has left the queue", || next_put_gets("b", 200)).await;
 }

@@ -1,23 +1,16 @@
 //! How a node stops: as a process that is sent a signal, and as a server inside another program.
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Process, eventually, http};
-
-async fn values(url: &str, key: &str) -> Vec<Value> {
-    let reply = http().get(format!("{url}/v1/keys/{key}")).send().await.unwrap();
-    let page: Value = reply.json().await.unwrap();
-    page["values"].as_array().unwrap().iter().map(|entry| entry["value"].clone()).collect()
-}
+use crate::harness::{Api, Events, Process, eventually};
 
 #[tokio::test]
 async fn sigterm_ends_watches_finishes_requests_and_keeps_the_data_and_the_id() {
     let mut node = Process::start(&[]).await;
     let id = node.status().await.unwrap()["id"].clone();
-    let watch = http().get(format!("{}/v1/watch/other", node.url())).send().await.unwrap();
+    let watch = Events::of(&node, "other").await.response;
 
     // The interim reply shows that the node has the request in hand.
     let body = r#"{"value":"late"}"#;
@@ -39,7 +32,7 @@ async fn sigterm_ends_watches_finishes_requests_and_keeps_the_data_and_the_id() 
     assert!(node.wait().success());
 
     node.restart().await;
-    assert_eq!(values(&node.url(), "key").await, ["late"]);
+    assert_eq!(node.values("key").await, ["late"]);
     assert_eq!(node.status().await.unwrap()["id"], id);
 }
 
@@ -48,8 +41,7 @@ async fn during_the_shutdown_delay_only_readiness_fails_and_a_second_signal_ends
     let mut node = Process::start(&["--shutdown-delay", "1h"]).await;
     node.signal(Signal::INT);
     eventually("readiness fails", || async {
-        let reply = http().get(format!("{}/readyz", node.url())).send().await.unwrap();
-        (reply.status() == 503).then_some(())
+        (node.get("/readyz").await.status == 503).then_some(())
     })
     .await;
     assert!(node.status().await.is_some());
@@ -60,12 +52,12 @@ async fn during_the_shutdown_delay_only_readiness_fails_and_a_second_signal_ends
 #[tokio::test]
 async fn embedded_servers_are_apart_from_each_other_and_stop_when_dropped() {
     let (one, other) = (keyquay::Server::start().unwrap(), keyquay::Server::start().unwrap());
-    let put = http().post(format!("{}/v1/keys/colors", one.url())).json(&json!({ "value": "red" }));
-    put.send().await.unwrap().error_for_status().unwrap();
-    assert_eq!(values(one.url(), "colors").await, ["red"]);
-    assert!(values(other.url(), "colors").await.is_empty());
+    let (at_one, at_other) = (Api::at(one.url()), Api::at(other.url()));
+    at_one.fill("colors", &["red"]).await;
+    assert_eq!(at_one.values("colors").await, ["red"]);
+    assert!(at_other.values("colors").await.is_empty());
 
-    let watch = http().get(format!("{}/v1/watch/colors", one.url())).send().await.unwrap();
+    let watch = Events::of(&at_one, "colors").await.response;
     drop(one);
     assert!(!watch.text().await.unwrap_err().is_timeout());
 }

@@ -4,61 +4,42 @@ mod leader;
 
 use std::cell::Cell;
 
-use dxr::{MethodCall, TryToValue as _};
+use dxr::TryToValue as _;
 use futures_util::future::join_all;
 use keyquay_protocol::Digest;
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Ring, eventually, http};
+use crate::harness::{Api, Process, Ring, eventually};
 
-/// A gateway that must answer every request. A key's only value is its name.
-struct Gateway {
-    http: reqwest::Client,
-    url: String,
+/// A numbered key's only value is its name.
+async fn put(gateway: &Api, key: usize) -> Value {
+    let body = json!({ "value": key.to_string(), "secret": "s" });
+    gateway.post(&format!("/v1/keys/{key}"), body).await.ok()
 }
 
-impl Gateway {
-    fn of(node: &Process) -> Self {
-        Self { http: http(), url: node.url() }
-    }
+async fn has(gateway: &Api, key: usize) -> bool {
+    gateway.values(&key.to_string()).await == [key.to_string()]
+}
 
-    async fn send(request: reqwest::RequestBuilder) -> Value {
-        request.send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
-    }
+async fn fill(gateway: &Api, count: usize) {
+    join_all((0..count).map(|key| put(gateway, key))).await;
+}
 
-    async fn put(&self, key: &str) -> Value {
-        let body = json!({ "value": key, "secret": "s" });
-        Self::send(self.http.post(format!("{}/v1/keys/{key}", self.url)).json(&body)).await
-    }
-
-    async fn get(&self, key: &str) -> Value {
-        Self::send(self.http.get(format!("{}/v1/keys/{key}", self.url))).await
-    }
-
-    async fn has(&self, key: &str) -> bool {
-        self.get(key).await["values"][0]["value"] == key
-    }
-
-    async fn fill(&self, count: usize) {
-        join_all((0..count).map(async |key| self.put(&key.to_string()).await)).await;
-    }
-
-    async fn assert_filled(&self, count: usize) {
-        for key in 0..count {
-            assert!(self.has(&key.to_string()).await, "{} lacks {key}", self.url);
-        }
+async fn assert_filled(gateway: &Api, count: usize) {
+    for key in 0..count {
+        assert!(has(gateway, key).await, "{} lacks {key}", gateway.url());
     }
 }
 
 /// Puts through one gateway and at once gets through the other, a few at a time, until `done`.
 /// Counts the puts in `count`.
-async fn load([a, b]: [Gateway; 2], count: &Cell<usize>, done: &Cell<bool>) {
-    let client = async |(writer, reader): (&Gateway, &Gateway)| {
+async fn load([a, b]: [Api; 2], count: &Cell<usize>, done: &Cell<bool>) {
+    let client = async |(writer, reader): (&Api, &Api)| {
         while !done.get() {
             let key = count.replace(count.get() + 1);
-            writer.put(&key.to_string()).await;
+            put(writer, key).await;
             for key in [key, key / 8] {
-                assert!(reader.has(&key.to_string()).await, "{key} is missing");
+                assert!(has(reader, key).await, "{key} is missing");
             }
         }
     };
@@ -84,9 +65,9 @@ async fn more_puts(count: &Cell<usize>, more: usize) {
 #[tokio::test]
 async fn growing_from_one_node_to_five_under_load_loses_sight_of_nothing() {
     let mut ring = Ring::start(1, &[]).await;
-    Gateway::of(&ring[0]).fill(100).await;
+    fill(&ring[0], 100).await;
     let (count, done) = (Cell::new(100), Cell::new(false));
-    let load = load([Gateway::of(&ring[0]), Gateway::of(&ring[0])], &count, &done);
+    let load = load([Api::at(ring[0].url()), Api::at(ring[0].url())], &count, &done);
     let grow = async {
         (0..4).for_each(|_| ring.spawn());
         ring.whole().await;
@@ -96,18 +77,18 @@ async fn growing_from_one_node_to_five_under_load_loses_sight_of_nothing() {
     tokio::join!(load, grow);
 
     records_add_up_to(&ring, 3 * count.get()).await;
-    Gateway::of(&ring[4]).assert_filled(count.get()).await;
+    assert_filled(&ring[4], count.get()).await;
 }
 
 #[tokio::test]
 async fn killing_any_one_of_three_fails_no_request_at_the_other_two() {
     let mut ring = Ring::start(3, &[]).await;
-    Gateway::of(&ring[0]).fill(100).await;
+    fill(&ring[0], 100).await;
     let count = Cell::new(100);
     for victim in 0..3 {
         let done = Cell::new(false);
         let load =
-            load([1, 2].map(|offset| Gateway::of(&ring[(victim + offset) % 3])), &count, &done);
+            load([1, 2].map(|offset| Api::at(ring[(victim + offset) % 3].url())), &count, &done);
         let kill = async {
             more_puts(&count, 20).await;
             ring[victim].kill();
@@ -123,37 +104,35 @@ async fn killing_any_one_of_three_fails_no_request_at_the_other_two() {
 #[tokio::test]
 async fn a_value_removed_while_a_replica_was_down_stays_removed() {
     let mut ring = Ring::start(3, &[]).await;
-    let gateway = Gateway::of(&ring[0]);
-    gateway.fill(3).await;
+    let gateway = Api::at(ring[0].url());
+    fill(&gateway, 3).await;
     records_add_up_to(&ring, 9).await;
     ring[2].terminate();
 
     let body = json!({ "value": "1", "secret": "s" });
-    Gateway::send(gateway.http.post(format!("{}/v1/remove/1", gateway.url)).json(&body)).await;
+    gateway.post("/v1/remove/1", body).await.ok();
     let rm = |key: &str| {
         let hash = Digest::of(key).as_bytes().to_vec();
         let params = [hash.clone(), hash, b"s".to_vec()].map(dxr::Value::Base64);
         let [key, value_hash, secret] = params;
         let [hash_type, application] = ["SHA", "test"].map(|text| text.try_to_value().unwrap());
         let params = vec![key, value_hash, hash_type, secret, dxr::Value::Integer(1), application];
-        let call = MethodCall { name: "rm".into(), params }.to_xml().unwrap();
-        gateway.http.post(&gateway.url).body(call).send()
+        gateway.call("rm", params)
     };
     for key in ["2", "probe"] {
-        assert!(rm(key).await.unwrap().text().await.unwrap().contains("<int>0</int>"));
+        assert_eq!(rm(key).await, Ok(dxr::Value::Integer(0)));
     }
     eventually("the one-second blocks have ended", || async {
-        let put = gateway.http.post(format!("{}/v1/keys/probe", gateway.url));
-        let reply = put.json(&json!({ "value": "probe", "secret": "s" })).send().await.unwrap();
-        reply.status().is_success().then_some(())
+        let put = gateway.post("/v1/keys/probe", json!({ "value": "probe", "secret": "s" })).await;
+        (put.status == 200).then_some(())
     })
     .await;
 
     ring[2].restart().await;
     records_add_up_to(&ring, 6).await;
-    let returned = Gateway::of(&ring[2]);
+    let returned = Api::at(ring[2].url());
     assert_eq!(
-        [returned.has("0").await, returned.has("1").await, returned.has("2").await],
+        [has(&returned, 0).await, has(&returned, 1).await, has(&returned, 2).await],
         [true, false, false]
     );
 }
@@ -161,23 +140,22 @@ async fn a_value_removed_while_a_replica_was_down_stays_removed() {
 #[tokio::test]
 async fn the_last_survivor_says_degraded_and_a_killed_ring_comes_back_whole() {
     let mut ring = Ring::start(3, &[]).await;
-    let survivor = Gateway::of(&ring[0]);
-    survivor.fill(30).await;
+    let survivor = Api::at(ring[0].url());
+    fill(&survivor, 30).await;
     records_add_up_to(&ring, 90).await;
     ring[1].kill();
     ring[2].kill();
-    assert_eq!(survivor.put("30").await["degraded"], true);
-    assert_eq!(survivor.get("30").await["degraded"], true);
-    survivor.assert_filled(31).await;
-    let strict = survivor.http.get(format!("{}/v1/keys/0?consistency=quorum", survivor.url));
-    assert_eq!(strict.send().await.unwrap().status(), 503);
+    assert_eq!(put(&survivor, 30).await["degraded"], true);
+    assert_eq!(survivor.get("/v1/keys/30").await.ok()["degraded"], true);
+    assert_filled(&survivor, 31).await;
+    assert_eq!(survivor.get("/v1/keys/0?consistency=quorum").await.status, 503);
 
     ring.iter_mut().for_each(Process::spawn);
     ring.whole().await;
     records_add_up_to(&ring, 93).await;
-    let gateway = Gateway::of(&ring[2]);
-    gateway.assert_filled(31).await;
-    assert_eq!(gateway.get("0").await["degraded"], false);
+    let gateway = Api::at(ring[2].url());
+    assert_filled(&gateway, 31).await;
+    assert_eq!(gateway.get("/v1/keys/0").await.ok()["degraded"], false);
 }
 
 #[tokio::test]
@@ -185,8 +163,7 @@ async fn every_gateway_routes_a_key_to_the_same_root_either_way() {
     let ring = Ring::start(4, &["--leaf-set", "1"]).await;
     let mut answers = Vec::new();
     for (node, mode) in ring.iter().zip(["recursive", "iterative"].iter().cycle()) {
-        let route =
-            Gateway::send(http().get(format!("{}/v1/route/k?mode={mode}", node.url()))).await;
+        let route = node.get(&format!("/v1/route/k?mode={mode}")).await.ok();
         let path = route["path"].as_array().unwrap();
         assert_eq!(
             (&path[0], path.last()),

@@ -1,35 +1,38 @@
 //! Watching at one gateway of a ring while another takes the writes.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join;
-use serde_json::{Value, json};
-use tokio::time::sleep;
+use reqwest::Method;
+use serde_json::json;
 
-use crate::harness::{Events, PATIENCE, Port, Process, Proxy, Ring, eventually, http};
+use crate::harness::{Answer, Api, Events, PATIENCE, Port, Process, Proxy, Ring, eventually};
 
 /// Watchers read again every 7.5 seconds or more even if nobody tells them of a change.
 const WELL_BEFORE_RENEWAL: Duration = Duration::from_secs(3);
 
 /// Writes `value`, trying again as a client would while the ring notices a change.
 async fn write(gateway: &Process, route: &str, value: &str) {
-    let (http, url) = (http(), format!("{}/v1/{route}", gateway.url()));
+    let path = format!("/v1/{route}");
     let body = json!({ "value": value, "secret": "s" });
-    let attempt =
-        || async { http.post(&url).json(&body).send().await.ok()?.error_for_status().ok() };
+    let attempt = || async {
+        let answer = Answer::if_any(gateway.request(Method::POST, &path).json(&body)).await;
+        answer.filter(|answer| answer.status == 200)
+    };
     eventually("the write is taken", attempt).await;
 }
 
-async fn watch(url: &str, key: &str) -> Events {
-    let mut events = Events::of(url, key).await;
+async fn watch(gateway: &Api, key: &str) -> Events {
+    let mut events = Events::of(gateway, key).await;
     assert_eq!(events.next().await, "ready");
     events
 }
 
-/// Checks that puts at `writer` are pushed to a watcher at `url`, and prints how long they took.
-async fn hears_promptly(url: &str, writer: &Process) {
-    let mut events = watch(url, "k").await;
+/// Checks that puts at `writer` are pushed to a watcher at `gateway`, and prints how long they took.
+async fn hears_promptly(gateway: &Api, writer: &Process) {
+    let mut events = watch(gateway, "k").await;
     let mut delays = Vec::new();
     for value in (0..21).map(|n: u32| n.to_string()) {
         let began = Instant::now();
@@ -46,14 +49,14 @@ async fn hears_promptly(url: &str, writer: &Process) {
 #[tokio::test]
 async fn a_watcher_hears_of_puts_at_another_gateway() {
     let ring = Ring::start(3, &[]).await;
-    hears_promptly(&ring[0].url(), &ring[2]).await;
+    hears_promptly(&ring[0], &ring[2]).await;
 }
 
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn a_watcher_hears_through_an_nginx_that_was_told_nothing_of_streams() {
     let ring = Ring::start(3, &[]).await;
-    hears_promptly(&Proxy::bare_nginx(&ring[0], "").await.url(), &ring[2]).await;
+    hears_promptly(&*Proxy::bare_nginx(&ring[0], "").await, &ring[2]).await;
 }
 
 #[tokio::test]
@@ -62,10 +65,13 @@ async fn an_idle_watch_outlives_the_time_out_of_nginx() {
     let idle = Duration::from_secs(63);
     let node = Process::start(&[]).await;
     let proxy = Proxy::bare_nginx(&node, "").await;
-    let request = http().get(format!("{}/v1/watch/k", proxy.url())).timeout(idle + PATIENCE);
+    let request = proxy.request(Method::GET, "/v1/watch/k").timeout(idle + PATIENCE);
     let mut events = Events::from(request.send().await.unwrap());
     assert_eq!(events.next().await, "ready");
-    sleep(idle).await;
+    let began = Instant::now();
+    while began.elapsed() < idle {
+        events.heartbeat().await;
+    }
     write(&node, "keys/k", "late").await;
     assert_eq!(events.next().await, "put late");
 }
@@ -74,8 +80,8 @@ async fn an_idle_watch_outlives_the_time_out_of_nginx() {
 async fn a_watcher_misses_no_change_when_the_root_is_killed() {
     let mut ring = Ring::start(3, &[]).await;
     // A node is the root of the key that equals its id.
-    let key = id_of(&ring[1]).await;
-    let mut events = watch(&ring[0].url(), &key).await;
+    let key = ring[1].id().await;
+    let mut events = watch(&ring[0], &key).await;
     write(&ring[2], &format!("keys/{key}"), "before").await;
     assert_eq!(events.next().await, "put before");
 
@@ -95,32 +101,29 @@ async fn a_watcher_misses_no_change_when_a_new_node_takes_the_key_over() {
     let mut newcomer = Process::new(&flags).with_peer_port();
     newcomer.command().env("KEYQUAY_JOIN", nowhere.to_string());
     newcomer.spawn();
-    let key = id_of(&newcomer).await;
+    let key = newcomer.id().await;
     let route = format!("keys/{key}");
-    let mut events = watch(&ring[0].url(), &key).await;
+    let mut events = watch(&ring[0], &key).await;
 
     newcomer.command().env("KEYQUAY_JOIN", ring[0].peer_address().to_string());
     newcomer.spawn();
-    let mut unheard = BTreeSet::new();
-    for value in (0..).map(|n: u32| n.to_string()) {
+    let written = RefCell::new(BTreeSet::new());
+    eventually("a write follows the join", || async {
         let has_joined = ring[1].status().await.unwrap()["members"] == 3;
-        write(&ring[1], &route, &value).await;
-        unheard.insert(format!("put {value}"));
-        if has_joined {
-            break;
+        let count = written.borrow().len();
+        // A watched key holds only so many values, however long the join takes.
+        if has_joined || count < 900 {
+            write(&ring[1], &route, &count.to_string()).await;
+            written.borrow_mut().insert(format!("put {count}"));
         }
-        // A watched key holds at most a thousand values, however long the join takes.
-        sleep(Duration::from_millis(value.parse().unwrap())).await;
-    }
+        has_joined.then_some(())
+    })
+    .await;
+    let mut unheard = written.take();
     while !unheard.is_empty() {
         let event = events.next().await;
         assert!(unheard.remove(&event), "{event} did not happen, or was told twice");
     }
-    let way = http().get(format!("{}/v1/route/{key}", ring[0].url())).send().await.unwrap();
-    assert_eq!(way.json::<Value>().await.unwrap()["replicas"], json!([key]));
-}
-
-async fn id_of(node: &Process) -> String {
-    let status = eventually("the node answers", || node.status()).await;
-    status["id"].as_str().unwrap().to_owned()
+    let way = ring[0].get(&format!("/v1/route/{key}")).await.ok();
+    assert_eq!(way["replicas"], json!([key]));
 }

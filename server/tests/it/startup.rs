@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use reqwest::Method;
 use serde_json::Value;
 
-use crate::harness::{CLUSTER_SECRET, Process, http, keyquay, shielded};
+use crate::harness::{Answer, Api, CLUSTER_SECRET, Process, keyquay, shielded};
 
 /// Starts `node`, which must fail with one line, and returns that line.
 fn complaint(node: &mut Process) -> String {
@@ -122,10 +123,12 @@ async fn variables_are_read_in_any_case_with_stray_space_and_flags_override_them
 
     let status = node.status().await.unwrap();
     assert_eq!((&status["capacity_bytes"], &status["max_ttl"]), (&(2 << 20).into(), &600.into()));
-    let get = |path: &str| http().get(node.url() + path).header("x-forwarded-for", "192.0.2.7");
-    let whoami: Value = get("/v1/whoami").send().await.unwrap().json().await.unwrap();
+    let get = |path: &str| {
+        Answer::to(node.request(Method::GET, path).header("x-forwarded-for", "192.0.2.7"))
+    };
+    let whoami = get("/v1/whoami").await.ok();
     assert_eq!(whoami["ip"], "192.0.2.7");
-    let servers = get("/servers.txt").send().await.unwrap().text().await.unwrap();
+    let servers = get("/servers.txt").await.text;
     assert!(servers.contains("dht.example.org"), "{servers}");
 }
 
@@ -147,8 +150,8 @@ async fn with_port_zero_the_real_addresses_are_printed_and_a_json_log_is_all_jso
     for address in &addresses {
         tokio::net::TcpStream::connect(address).await.unwrap();
     }
-    let health = http().get(format!("http://{}/healthz", addresses[0])).send().await.unwrap();
-    assert!(health.status().is_success());
+    let health = Api::at(format!("http://{}", addresses[0])).get("/healthz").await;
+    assert_eq!(health.status, 200);
 }
 
 #[tokio::test]
@@ -163,7 +166,7 @@ async fn a_node_that_is_ready_listens_on_every_port() {
     for address in [node.peer_address(), node.sunrpc_address()] {
         tokio::net::TcpStream::connect(address).await.unwrap();
     }
-    http().get(format!("{}/healthz", node.admin_url())).send().await.unwrap();
+    node.admin().get("/healthz").await;
     assert_eq!(node.log().matches("(DELAYED)").count(), 4, "{}", node.log());
 }
 

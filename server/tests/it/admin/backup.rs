@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::net::TcpListener;
 
-use super::{admin, admin_at, get, post, put_signed, start, values};
+use super::{admin, admin_at, put_signed, start};
 use crate::harness::{Process, Ring, eventually, keyquay};
 
 async fn export(node: &Process) -> String {
@@ -22,7 +22,7 @@ async fn import(node: &Process, input: impl AsRef<[u8]>) -> Result<String, Strin
 async fn small_export() -> (Process, String) {
     let node = start(&[]).await;
     for value in ["a", "b", "c"] {
-        post(&node, "keys/k", json!({ "value": value, "ttl": "1h" })).await;
+        node.post("/v1/keys/k", json!({ "value": value, "ttl": "1h" })).await.ok();
     }
     let text = export(&node).await;
     (node, text)
@@ -34,13 +34,17 @@ async fn an_export_restores_values_order_expiries_removes_and_blocks() {
     let source = &ring[0];
     for (value, ttl) in [("red", 900), ("green", 9000), ("gone", 900), ("blue", 300), ("red", 1200)]
     {
-        post(source, "keys/colours", json!({"value": value, "ttl": ttl, "secret": "s"})).await;
+        source
+            .post("/v1/keys/colours", json!({"value": value, "ttl": ttl, "secret": "s"}))
+            .await
+            .ok();
     }
     let before_the_remove = export(source).await;
-    post(source, "remove/colours", json!({"value": "gone", "secret": "s"})).await;
-    let hash = post(source, "immutable", json!({"value_base64": "AP8K"})).await["hash"].take();
+    source.post("/v1/remove/colours", json!({"value": "gone", "secret": "s"})).await.ok();
+    let hash =
+        source.post("/v1/immutable", json!({"value_base64": "AP8K"})).await.ok()["hash"].take();
     let signer = put_signed(source, "name").await;
-    post(source, "keys/abuse", json!({"value": "hidden"})).await;
+    source.post("/v1/keys/abuse", json!({"value": "hidden"})).await.ok();
     admin(source, &["block", "abuse"]).await.unwrap();
 
     let backup = export(&ring[1]).await;
@@ -50,17 +54,17 @@ async fn an_export_restores_values_order_expiries_removes_and_blocks() {
     import(&copy, before_the_remove).await.unwrap();
 
     assert_eq!(export(&copy).await, backup, "every stamp and expiry is kept to the microsecond");
-    assert_eq!(values(&copy, "colours").await, ["green", "blue", "red"]);
-    let ttl = get(&copy, "keys/colours").await.1["values"][0]["ttl"].as_u64().unwrap();
+    assert_eq!(copy.values("colours").await, ["green", "blue", "red"]);
+    let ttl = copy.get("/v1/keys/colours").await.ok()["values"][0]["ttl"].as_u64().unwrap();
     assert!((8700..9000).contains(&ttl), "{ttl}");
-    let immutable = format!("immutable/{}", hash.as_str().unwrap());
-    assert_eq!(get(&copy, &immutable).await.1["value_base64"], "AP8K");
-    assert_eq!(get(&copy, &format!("signed/{signer}/name")).await.1["value"], "signed");
-    assert_eq!(get(&copy, "keys/abuse").await.0, 451);
+    let immutable = format!("/v1/immutable/{}", hash.as_str().unwrap());
+    assert_eq!(copy.get(&immutable).await.ok()["value_base64"], "AP8K");
+    assert_eq!(copy.get(&format!("/v1/signed/{signer}/name")).await.ok()["value"], "signed");
+    assert_eq!(copy.get("/v1/keys/abuse").await.status, 451);
     admin(&copy, &["unblock", "abuse"]).await.unwrap();
-    assert_eq!(values(&copy, "abuse").await, ["hidden"]);
-    post(&copy, "remove/colours", json!({"value": "blue", "secret": "s"})).await;
-    assert_eq!(values(&copy, "colours").await, ["green", "red"]);
+    assert_eq!(copy.values("abuse").await, ["hidden"]);
+    copy.post("/v1/remove/colours", json!({"value": "blue", "secret": "s"})).await.ok();
+    assert_eq!(copy.values("colours").await, ["green", "red"]);
 }
 
 #[tokio::test]
@@ -68,7 +72,7 @@ async fn many_pages_and_batches_go_into_a_ring_and_a_late_bad_line_is_named() {
     let (source, ring) = tokio::join!(start(&[]), Ring::start(2, &[]));
     let put = async |index: usize| {
         let body = json!({ "value": format!("{index:6000}") });
-        post(&source, &format!("keys/{}", index % 3), body).await
+        source.post(&format!("/v1/keys/{}", index % 3), body).await.ok()
     };
     join_all((0..200).map(put)).await;
     let backup = export(&source).await;
@@ -116,7 +120,7 @@ async fn import_says_what_is_wrong_and_on_which_line() {
         let error = import(&node, input).await.unwrap_err();
         assert!(error.contains(complaint) && !error.contains('\u{1b}'), "{complaint}: {error}");
     }
-    assert_eq!(values(&node, "k").await, ["a", "b", "c"]);
+    assert_eq!(node.values("k").await, ["a", "b", "c"]);
 
     let strict = start(&["--max-ttl", "1m"]).await;
     let error = import(&strict, &backup).await.unwrap_err();
@@ -145,13 +149,13 @@ async fn import_warns_of_missing_rows_and_of_a_missing_majority() {
 async fn a_row_that_has_expired_since_the_export_is_left_out() {
     let node = start(&[]).await;
     let backup = eventually("a short-lived value is exported", || async {
-        post(&node, "keys/k", json!({"value": "brief", "ttl": 2})).await;
+        node.post("/v1/keys/k", json!({"value": "brief", "ttl": 2})).await.ok();
         Some(export(&node).await).filter(|backup| backup.contains("body"))
     })
     .await;
-    eventually("it expires", || async { values(&node, "k").await.is_empty().then_some(()) }).await;
+    eventually("it expires", || async { node.values("k").await.is_empty().then_some(()) }).await;
     assert_eq!(import(&node, backup).await.unwrap(), "imported 0 rows; 1 had expired\n");
-    assert!(values(&node, "k").await.is_empty());
+    assert!(node.values("k").await.is_empty());
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{admin, admin_at, get, id_of, post, start, values};
+use super::{admin, admin_at, start};
 use crate::harness::{Process, shipped};
 
 /// The fixtures' values live for a century.
@@ -20,7 +20,7 @@ async fn a_directory_of_format_1_opens_with_its_identity_and_every_kind_of_row()
     );
     node.restart().await;
 
-    assert_eq!(id_of(&node).await, "ef83dbca34cc5dfbe9672ff4d920cf4d1e88ca92");
+    assert_eq!(node.id().await, "ef83dbca34cc5dfbe9672ff4d920cf4d1e88ca92");
     assert_holds_format_1(&node).await;
 }
 
@@ -37,8 +37,8 @@ fn format_1_export() -> String {
 
 async fn assert_holds_format_1(node: &Process) {
     assert_eq!(admin(node, &["export"]).await.unwrap(), format_1_export());
-    assert_eq!(values(node, "colors").await, ["red", "blue"]);
-    assert_eq!(get(node, "keys/abuse").await.0, 451);
-    post(node, "remove/colors", json!({"value": "blue", "secret": "donttell"})).await;
-    assert_eq!(values(node, "colors").await, ["red"]);
+    assert_eq!(node.values("colors").await, ["red", "blue"]);
+    assert_eq!(node.get("/v1/keys/abuse").await.status, 451);
+    node.post("/v1/remove/colors", json!({"value": "blue", "secret": "donttell"})).await.ok();
+    assert_eq!(node.values("colors").await, ["red"]);
 }

@@ -1,41 +1,38 @@
 //! Which routes are on which listener, and who is shown what.
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{admin_at, get, post, start};
-use crate::harness::{Process, eventually, http};
+use super::{admin_at, start};
+use crate::harness::{Answer, Api, Process, eventually};
 
 const WATCHING: [&str; 4] = ["/dashboard", "/dashboard/overview", "/metrics", "/v1/cluster"];
 
 /// Waits until the route is served, since `/v1/cluster` needs a census first.
-async fn assert_served_to_no_other_origin(url: &str, host: &str) {
-    let reply = eventually(url, || async {
-        let request = http().get(url).header("host", host).header("origin", "http://other.test");
-        request.send().await.unwrap().error_for_status().ok()
+async fn assert_served_to_no_other_origin(listener: &Api, path: &str, host: &str) {
+    let answer = eventually(path, || async {
+        let request = listener.request(Method::GET, path).header("host", host);
+        Some(Answer::to(request.header("origin", "http://other.test")).await)
+            .filter(|answer| answer.status == 200)
     })
     .await;
-    assert!(!reply.headers().contains_key("access-control-allow-origin"), "{url}");
+    assert!(!answer.headers.contains_key("access-control-allow-origin"), "{path}");
 }
 
-async fn status_of(url: String) -> u16 {
-    http().get(url).send().await.unwrap().status().as_u16()
-}
-
-async fn overview(url: &str, host: &str) -> Value {
-    let request = http().get(format!("{url}/dashboard/overview")).header("host", host);
-    request.send().await.unwrap().json().await.unwrap()
+async fn overview(listener: &Api, host: &str) -> Value {
+    Answer::to(listener.request(Method::GET, "/dashboard/overview").header("host", host)).await.ok()
 }
 
 #[tokio::test]
 async fn an_admin_listener_takes_the_operators_routes_and_answers_to_any_name() {
     let node = start(&[]).await;
     for path in WATCHING {
-        assert_eq!(status_of(format!("{}{path}", node.url())).await, 404, "{path}");
+        assert_eq!(node.get(path).await.status, 404, "{path}");
     }
     for path in WATCHING.into_iter().chain(["/healthz", "/readyz"]) {
-        assert_served_to_no_other_origin(&format!("{}{path}", node.admin_url()), "node1").await;
+        assert_served_to_no_other_origin(&node.admin(), path, "node1").await;
     }
-    assert_eq!(status_of(format!("{}/v1/status", node.admin_url())).await, 404);
+    assert_eq!(node.admin().get("/v1/status").await.status, 404);
 }
 
 #[tokio::test]
@@ -43,14 +40,14 @@ async fn without_one_they_are_public_and_there_are_no_commands() {
     let mut node = Process::new(&[]).with_peer_port();
     node.restart().await;
     for path in WATCHING {
-        assert_served_to_no_other_origin(&format!("{}{path}", node.url()), "dht.test").await;
+        assert_served_to_no_other_origin(&node, path, "dht.test").await;
     }
     let error = admin_at(&node.url(), &["block", "k"], b"").await.unwrap_err();
     assert!(error.contains("is that a node's --admin-listen?"), "{error}");
 
-    post(&node, "keys/k", json!({"value": "v"})).await;
+    node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
     let shown = eventually("the client is listed", || async {
-        Some(overview(&node.url(), "localhost").await).filter(|shown| shown["clients"] != json!([]))
+        Some(overview(&node, "localhost").await).filter(|shown| shown["clients"] != json!([]))
     })
     .await;
     assert_eq!(shown["clients"], json!([{"client": "127.0.0.0/16", "share": 1.0, "refused": 0}]));
@@ -60,8 +57,7 @@ async fn without_one_they_are_public_and_there_are_no_commands() {
 #[tokio::test]
 async fn a_trailing_slash_leads_to_the_dashboard_and_keeps_the_query() {
     let node = start(&[]).await;
-    let reply =
-        http().get(format!("{}/dashboard/?token=t", node.admin_url())).send().await.unwrap();
+    let reply = node.admin().request(Method::GET, "/dashboard/?token=t").send().await.unwrap();
     assert_eq!(reply.status(), 200);
     assert_eq!(reply.url().as_str(), format!("{}/dashboard?token=t", node.admin_url()));
 }
@@ -69,9 +65,9 @@ async fn a_trailing_slash_leads_to_the_dashboard_and_keeps_the_query() {
 #[tokio::test]
 async fn clients_are_named_in_full_only_at_a_host_that_cannot_be_rebound() {
     let node = start(&[]).await;
-    post(&node, "keys/k", json!({"value": "v"})).await;
+    node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
     for (host, client) in [("127.0.0.1:5853", "127.0.0.1"), ("rebound.test", "127.0.0.0/16")] {
-        assert_eq!(overview(&node.admin_url(), host).await["clients"][0]["client"], client);
+        assert_eq!(overview(&node.admin(), host).await["clients"][0]["client"], client);
     }
 }
 
@@ -79,28 +75,28 @@ async fn clients_are_named_in_full_only_at_a_host_that_cannot_be_rebound() {
 async fn a_command_needs_its_header_and_no_origin() {
     let node = start(&[]).await;
     let send = async |command: &str, headers: &[(&str, &str)]| {
-        let request = http().post(format!("{}/v1/admin/{command}", node.admin_url()));
+        let request = node.admin().request(Method::POST, &format!("/v1/admin/{command}"));
         let request =
             headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let block = json!({"key": keyquay_protocol::Key::from("k"), "blocked": true});
-        request.json(&block).send().await.unwrap().status()
+        Answer::to(request.json(&block)).await.status
     };
     let marked = ("keyquay-admin", "1");
     for command in ["block", "leave", "forget", "export", "import"] {
         assert_eq!(send(command, &[]).await, 403);
         assert_eq!(send(command, &[marked, ("origin", "null")]).await, 403);
     }
-    assert_eq!(get(&node, "keys/k").await.0, 200);
+    assert_eq!(node.get("/v1/keys/k").await.status, 200);
     assert_eq!(send("block", &[marked, ("host", "node1")]).await, 200);
-    assert_eq!(get(&node, "keys/k").await.0, 451);
+    assert_eq!(node.get("/v1/keys/k").await.status, 451);
 }
 
 #[tokio::test]
 async fn the_history_is_there_before_anyone_looks() {
     let node = start(&[]).await;
-    post(&node, "keys/k", json!({"value": "v"})).await;
+    node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
     let busy = eventually("a sample holds the put", || async {
-        let shown = overview(&node.admin_url(), "localhost").await;
+        let shown = overview(&node.admin(), "localhost").await;
         shown["history"].as_array()?.iter().find(|sample| sample["answered"] != 0.0).cloned()
     })
     .await;

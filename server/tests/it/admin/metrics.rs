@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{census, get, id_of, post, run, start};
-use crate::harness::{Process, Ring, eventually, http};
+use super::{census, run, start};
+use crate::harness::{Events, Process, Ring, eventually};
 
 async fn scrape(node: &Process) -> String {
-    http().get(format!("{}/metrics", node.admin_url())).send().await.unwrap().text().await.unwrap()
+    node.admin().get("/metrics").await.text
 }
 
 fn reading(text: &str, series: &str) -> Option<f64> {
@@ -32,7 +32,7 @@ async fn reads(node: &Process, expected: &[(&str, f64)]) -> String {
 /// A scrape in which every metric appears.
 async fn full_scrape() -> String {
     let node = start(&["--canary-interval", "1s"]).await;
-    post(&node, "keys/k", json!({"value": "v"})).await;
+    node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
     reads(&node, &[("canary_lost_values_total", 0.0)]).await
 }
 
@@ -61,9 +61,9 @@ async fn the_manual_lists_just_the_metrics_that_there_are() {
 #[tokio::test]
 async fn the_metrics_follow_a_nodes_work_and_hold_nothing_that_a_client_sent() {
     let node = start(&["--capacity", "1MiB"]).await;
-    post(&node, "keys/confidential", json!({"value": "12345"})).await;
-    assert_eq!(get(&node, "confidential").await.0, 404);
-    let _watch = http().get(format!("{}/v1/watch/k", node.url())).send().await.unwrap();
+    node.post("/v1/keys/confidential", json!({"value": "12345"})).await.ok();
+    assert_eq!(node.get("/v1/confidential").await.status, 404);
+    let _watch = Events::of(&node, "k").await;
     let expected = [
         (r#"requests_total{protocol="json",operation="put",outcome="ok"}"#, 1.0),
         (r#"requests_total{protocol="json",operation="unknown",outcome="not_found"}"#, 1.0),
@@ -78,7 +78,7 @@ async fn the_metrics_follow_a_nodes_work_and_hold_nothing_that_a_client_sent() {
         ("degraded_operations_total", 0.0),
     ];
     let text = reads(&node, &expected).await;
-    assert!(text.contains(&id_of(&node).await) && !text.contains("confidential"), "{text}");
+    assert!(text.contains(&node.id().await) && !text.contains("confidential"), "{text}");
 }
 
 #[tokio::test]
@@ -93,6 +93,6 @@ async fn the_metrics_show_members_going_down() {
     assert!(reading(&text, "under_replicated_ranges") > Some(0.0), "{text}");
 
     ring[1].terminate();
-    assert_eq!(get(&ring[0], "keys/k").await.1["degraded"], true);
+    assert_eq!(ring[0].get("/v1/keys/k").await.ok()["degraded"], true);
     reads(&ring[0], &[("members_up", 1.0), ("degraded_operations_total", 1.0)]).await;
 }

@@ -10,10 +10,9 @@ mod ring;
 use std::io::{Seek as _, Write as _};
 
 use keyquay_protocol::{Key, SignedRecord, SigningKey};
-use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{PATIENCE, Process, eventually, http, keyquay};
+use crate::harness::{PATIENCE, Process, eventually, keyquay};
 
 /// A lone node with an admin listener.
 async fn start(flags: &[&str]) -> Process {
@@ -42,33 +41,6 @@ async fn admin(node: &Process, arguments: &[&str]) -> Result<String, String> {
     admin_at(&node.admin_url(), arguments, b"").await
 }
 
-/// Calls a node's JSON API, and gives the status and the reply.
-async fn call(node: &Process, method: Method, path: &str, body: Value) -> (u16, Value) {
-    let request = http().request(method, format!("{}/v1/{path}", node.url()));
-    let request = if body.is_null() { request } else { request.json(&body) };
-    let reply = request.send().await.unwrap();
-    (reply.status().as_u16(), reply.json().await.unwrap())
-}
-
-async fn get(node: &Process, path: &str) -> (u16, Value) {
-    call(node, Method::GET, path, Value::Null).await
-}
-
-/// A post that must succeed.
-async fn post(node: &Process, path: &str, body: Value) -> Value {
-    let (status, reply) = call(node, Method::POST, path, body).await;
-    assert_eq!(status, 200, "{reply}");
-    reply
-}
-
-/// The text of a key's values, oldest first.
-async fn values(node: &Process, key: &str) -> Vec<String> {
-    let (status, page) = get(node, &format!("keys/{key}?limit=1000")).await;
-    assert_eq!(status, 200, "{page}");
-    let text = |entry: &Value| entry["value"].as_str().unwrap().to_owned();
-    page["values"].as_array().unwrap().iter().map(text).collect()
-}
-
 /// Puts a signed record under `key`, and gives its signer's public key.
 async fn put_signed(node: &Process, key: &str) -> String {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
@@ -77,21 +49,14 @@ async fn put_signed(node: &Process, key: &str) -> String {
         SigningKey::from_seed([7; 32]).sign(Key::from(key), 1, now + 3600, Some(value)).unwrap();
     let body =
         json!({"value": "signed", "seq": seq, "expires_at": expires_at, "signature": signature});
-    let (status, reply) =
-        call(node, Method::PUT, &format!("signed/{public_key}/{key}"), body).await;
-    assert_eq!(status, 200, "{reply}");
+    node.put(&format!("/v1/signed/{public_key}/{key}"), body).await.ok();
     public_key.to_string()
-}
-
-async fn id_of(node: &Process) -> String {
-    node.status().await.unwrap()["id"].as_str().unwrap().to_owned()
 }
 
 /// Waits for a census in which `up` members of `total` are up.
 async fn census(node: &Process, up: usize, total: usize) -> Value {
     eventually(&format!("the census has {up} of {total} members up"), || async {
-        let reply = http().get(format!("{}/v1/cluster", node.admin_url())).send().await.unwrap();
-        let census: Value = reply.json().await.unwrap();
+        let census = node.admin().get("/v1/cluster").await.json();
         let members = census["members"].as_array()?;
         let counts = (members.iter().filter(|member| member["up"] == true).count(), members.len());
         (counts == (up, total)).then_some(census)

@@ -3,8 +3,8 @@
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{admin, census, get, id_of, post, run, start, values};
-use crate::harness::{Process, Ring, http};
+use super::{admin, census, run, start};
+use crate::harness::{Process, Ring};
 
 const TOKEN: &str = "aGVsbG8+d29ybGQ/0123456789abcdef";
 
@@ -22,9 +22,9 @@ async fn the_pages_forbid_all_that_is_not_their_own_and_every_asset_is_served() 
     let assets =
         assets.unwrap().map(|file| format!("assets/{}", file.unwrap().file_name().display()));
     for path in assets.chain(["", "dashboard", "dashboard/"].map(String::from)) {
-        let reply = http().get(format!("{}/{path}", node.url())).send().await.unwrap();
-        assert_eq!(reply.status(), 200, "{path}");
-        let policy = reply.headers()["content-security-policy"].to_str().unwrap();
+        let reply = node.get(&format!("/{path}")).await;
+        assert_eq!(reply.status, 200, "{path}");
+        let policy = reply.header("content-security-policy");
         assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
     }
 }
@@ -35,17 +35,17 @@ async fn a_visitor_puts_and_gets_and_html_stays_text() {
     let node = start(&["--max-ttl", "3h", "--capacity", "64MiB"]).await;
     admin(&node, &["block", "abuse"]).await.unwrap();
     browse("visitor", &[&node.url()]).await;
-    assert_eq!(values(&node, "a%2Fb%20%3F%23%25é").await.len(), 2);
+    assert_eq!(node.values("a%2Fb%20%3F%23%25é").await.len(), 2);
 }
 
 #[tokio::test]
 #[ignore = "needs Chromium and npm ci"]
 async fn the_dashboard_shows_the_ring_and_html_stays_text() {
     let mut ring = Ring::start(3, &["--replace-after", "1d", "--canary-interval", "1s"]).await;
-    let down = id_of(&ring[2]).await;
+    let down = ring[2].id().await;
     ring[2].terminate();
     census(&ring[0], 2, 3).await;
-    post(&ring[0], "keys/k", json!({"value": "v"})).await;
+    ring[0].post("/v1/keys/k", json!({"value": "v"})).await.ok();
     browse("dashboard", &[&ring[0].admin_url(), &down]).await;
 }
 
@@ -64,5 +64,5 @@ async fn no_page_gives_a_command_through_the_browser() {
     let node = start(&[]).await;
     let block = json!({"key": keyquay_protocol::Key::from("k"), "blocked": true});
     browse("otherSite", &[&node.admin_url(), &node.url(), &block.to_string()]).await;
-    assert_eq!(get(&node, "keys/k").await.0, 200);
+    assert_eq!(node.get("/v1/keys/k").await.status, 200);
 }

@@ -2,16 +2,16 @@
 
 use futures_util::future::join_all;
 use keyquay_protocol::Key;
-use reqwest::Method;
 use serde_json::json;
 
-use super::{admin, call, census, get, id_of, post, put_signed, start, values};
+use super::{admin, census, put_signed, start};
 use crate::harness::{Process, Ring, eventually};
 
 const KEYS: usize = 40;
 
 async fn fill(node: &Process) {
-    let put = async |key| post(node, &format!("keys/{key}"), json!({"value": "kept"})).await;
+    let put =
+        async |key| node.post(&format!("/v1/keys/{key}"), json!({"value": "kept"})).await.ok();
     join_all((0..KEYS).map(put)).await;
 }
 
@@ -24,9 +24,9 @@ async fn holds_every_key(node: &Process) {
 
 async fn assert_blocked(ring: &Ring) {
     for node in ring.iter() {
-        assert_eq!(get(node, "keys/abuse").await.0, 451);
-        assert_eq!(call(node, Method::POST, "keys/abuse", json!({"value": "more"})).await.0, 451);
-        assert_eq!(get(node, "keys/innocent").await.0, 200);
+        assert_eq!(node.get("/v1/keys/abuse").await.status, 451);
+        assert_eq!(node.post("/v1/keys/abuse", json!({"value": "more"})).await.status, 451);
+        assert_eq!(node.get("/v1/keys/innocent").await.status, 200);
     }
 }
 
@@ -34,7 +34,7 @@ async fn assert_blocked(ring: &Ring) {
 async fn a_blocked_key_gets_451_at_every_gateway_and_after_a_restart() {
     // More nodes than copies, so that one gateway is not among the key's replicas.
     let mut ring = Ring::start(4, &[]).await;
-    post(&ring[0], "keys/abuse", json!({"value": "hidden"})).await;
+    ring[0].post("/v1/keys/abuse", json!({"value": "hidden"})).await.ok();
     let printed = admin(&ring[1], &["block", "abuse"]).await.unwrap();
     assert_eq!(printed, format!("blocked {}\n", Key::from("abuse")));
     assert_blocked(&ring).await;
@@ -47,24 +47,24 @@ async fn a_blocked_key_gets_451_at_every_gateway_and_after_a_restart() {
     let in_hex = Key::from("abuse").to_string().to_uppercase();
     admin(&ring[2], &["unblock", &in_hex]).await.unwrap();
     for node in ring.iter() {
-        assert_eq!(values(node, "abuse").await.first().unwrap(), "hidden");
+        assert_eq!(node.values("abuse").await.first().unwrap(), "hidden");
     }
 }
 
 #[tokio::test]
 async fn records_are_blocked_by_their_hash_or_their_signer() {
     let node = start(&[]).await;
-    let hash = post(&node, "immutable", json!({"value": "v"})).await["hash"].take();
+    let hash = node.post("/v1/immutable", json!({"value": "v"})).await.ok()["hash"].take();
     let (hash, signer) = (hash.as_str().unwrap(), put_signed(&node, "name").await);
     let records = [
-        (format!("immutable/{hash}"), vec!["--immutable", hash]),
-        (format!("signed/{signer}/name"), vec!["name", "--from", &signer]),
+        (format!("/v1/immutable/{hash}"), vec!["--immutable", hash]),
+        (format!("/v1/signed/{signer}/name"), vec!["name", "--from", &signer]),
     ];
     for (path, subject) in records {
         for (command, status) in [("block", 451), ("unblock", 200)] {
             admin(&node, &[&[command], &subject[..]].concat()).await.unwrap();
-            assert_eq!(get(&node, &path).await.0, status, "{path}");
-            assert_eq!(get(&node, "keys/name").await.0, 200);
+            assert_eq!(node.get(&path).await.status, status, "{path}");
+            assert_eq!(node.get("/v1/keys/name").await.status, 200);
         }
     }
     assert!(admin(&node, &["block", ""]).await.unwrap_err().contains("must not be empty"));
@@ -84,14 +84,14 @@ async fn leave_returns_once_the_only_copies_are_handed_over_and_the_node_exits()
     let last = &ring[1 - leaver];
     census(last, 1, 1).await;
     assert!(admin(last, &["leave"]).await.unwrap_err().contains("nobody to hand"));
-    assert_eq!(values(last, "0").await, ["kept"]);
+    assert_eq!(last.values("0").await, ["kept"]);
 }
 
 #[tokio::test]
 async fn forget_has_a_dead_members_copies_made_elsewhere() {
     let mut ring = Ring::start(4, &["--replace-after", "1d"]).await;
     fill(&ring[0]).await;
-    let id = id_of(&ring[3]).await;
+    let id = ring[3].id().await;
     assert!(admin(&ring[0], &["forget", &id]).await.unwrap_err().contains("is up"));
     let stranger = "0".repeat(40);
     assert!(admin(&ring[0], &["forget", &stranger]).await.unwrap_err().contains("no member"));

@@ -11,7 +11,7 @@ use crate::harness::{PATIENCE, Port, Process, Ring, eventually};
 #[tokio::test]
 async fn a_client_of_three_gateways_works_and_stays_a_member_while_one_is_killed() {
     let mut ring = Ring::start(3, &[]).await;
-    let client = client_of(ring.iter().map(Process::url));
+    let client = client_of(ring.iter().map(|node| node.url()));
     let observer = client_of([ring[2].url()]);
     let ttl = Duration::from_secs(12);
     let membership = client.namespace("crew").unwrap().join("me", ttl).await.unwrap();

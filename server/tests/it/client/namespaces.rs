@@ -2,26 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use dxr::{MethodCall, MethodResponse, Value as Xml};
+use dxr::Value as Xml;
 use futures_util::TryStreamExt as _;
 use keyquay_client::{Digest, Key};
 use serde_json::{Value as Json, json};
 
 use super::{TTL, client_of, start};
-use crate::harness::{Process, Ring, http};
-
-/// Posts `body` below `/v1/namespaces/`, or gets if it is null. Gives the reply, or the problem.
-async fn api(node: &Process, path: &str, body: Json) -> Json {
-    let url = format!("{}/v1/namespaces/{path}", node.url());
-    let request = if body.is_null() { http().get(url) } else { http().post(url).json(&body) };
-    request.send().await.unwrap().json().await.unwrap()
-}
+use crate::harness::{Process, Ring};
 
 async fn xmlrpc(node: &Process, method: &str, namespace: &str, middle: Vec<Xml>) -> Xml {
     let params = [vec![text(namespace)], middle, vec![text("test")]].concat();
-    let call = MethodCall { name: method.into(), params }.to_xml().unwrap();
-    let reply = http().post(node.url()).body(call).send().await.unwrap().text().await.unwrap();
-    MethodResponse::from_xml(&reply).unwrap_or_else(|_| panic!("{reply}")).value
+    node.call(method, params).await.unwrap()
 }
 
 fn text(text: &str) -> Xml {
@@ -40,7 +31,7 @@ async fn assert_all_agree(ring: &Ring, members: &BTreeMap<Key, String>) {
         let (id, address) = members.range(key..).chain(members).next().unwrap();
         let found = namespace.lookup(key, 0).await.unwrap().unwrap().member;
         assert_eq!((found.id, found.address.as_str()), (*id, address.as_str()));
-        let found = api(&ring[2], &format!("a%20b/lookup/{key}"), Json::Null).await;
+        let found = ring[2].get(&format!("/v1/namespaces/a%20b/lookup/{key}")).await.json();
         assert_eq!((&found["id"], &found["address"]), (&json!(id), &json!(address)));
         let found = xmlrpc(&ring[0], "lookup", "a b", vec![bytes(key.as_bytes())]).await;
         assert_eq!(found, Xml::Array(vec![bytes(id.as_bytes()), text(address)]));
@@ -58,7 +49,10 @@ async fn members_that_joined_each_way_at_different_gateways_are_found_by_all_thr
         let [rust, json, xml] = ["rust", "json", "xml"].map(|way| format!("{way}:{number}"));
         memberships.push(namespace.join(&rust, TTL).await.unwrap());
         let body = json!({"address": json, "secret": "s", "ttl": 600});
-        assert_eq!(api(&ring[1], "a%20b/join", body).await["id"], json!(Key::hash(&json)));
+        assert_eq!(
+            ring[1].post("/v1/namespaces/a%20b/join", body).await.json()["id"],
+            json!(Key::hash(&json))
+        );
         let hash = bytes(Digest::of("s").as_bytes());
         let params = vec![bytes(""), text(&xml), hash, Xml::Integer(600)];
         assert_eq!(xmlrpc(&ring[2], "join", "a b", params).await, Xml::Integer(0));
@@ -68,7 +62,10 @@ async fn members_that_joined_each_way_at_different_gateways_are_found_by_all_thr
 
     // Each of the last two leaves the way that the other joined.
     memberships.remove(0).leave().await.unwrap();
-    let left = api(&ring[0], "a%20b/leave", json!({"address": "xml:0", "secret": "s"})).await;
+    let left = ring[0]
+        .post("/v1/namespaces/a%20b/leave", json!({"address": "xml:0", "secret": "s"}))
+        .await
+        .json();
     assert_eq!(left["removed"], true);
     let params = vec![bytes(""), text("json:0"), bytes("s")];
     assert_eq!(xmlrpc(&ring[1], "leave", "a b", params).await, Xml::Integer(0));
@@ -79,19 +76,25 @@ async fn members_that_joined_each_way_at_different_gateways_are_found_by_all_thr
 #[tokio::test]
 async fn a_json_join_states_its_terms_and_only_its_secret_leaves() {
     let (node, client) = start(&["--max-ttl", "90"]).await;
-    let joined = api(&node, "internetrouting/join", json!({"address": "a", "id": "me"})).await;
+    let joined = node
+        .post("/v1/namespaces/internetrouting/join", json!({"address": "a", "id": "me"}))
+        .await
+        .json();
     assert_eq!(joined["id"], json!(Key::hash("me")));
     assert_eq!((&joined["ttl"], &joined["refresh_after"]), (&json!(60), &json!(20)));
     let root = client.get("5e6ca0595a09f99f3f95ebc2f974e6dd39f93b0b").await.unwrap();
     assert_eq!(*root.entries[0].value, [&[1], &Key::hash("me").as_bytes()[..], b"a"].concat());
 
     let again = json!({"address": "a", "id": "me", "ttl": "1h", "secret": joined["secret"]});
-    assert_eq!(api(&node, "internetrouting/join", again).await["ttl"], 90);
+    assert_eq!(node.post("/v1/namespaces/internetrouting/join", again).await.json()["ttl"], 90);
     for (secret, removed) in [(&json!("guess"), false), (&joined["secret"], true)] {
         let body = json!({"address": "a", "id": "me", "secret": secret});
-        assert_eq!(api(&node, "internetrouting/leave", body).await["removed"], removed);
+        assert_eq!(
+            node.post("/v1/namespaces/internetrouting/leave", body).await.json()["removed"],
+            removed
+        );
     }
-    let empty = api(&node, "internetrouting/lookup/k", Json::Null).await;
+    let empty = node.get("/v1/namespaces/internetrouting/lookup/k").await.json();
     assert_eq!((&empty["status"], &empty["code"]), (&json!(404), &json!("empty_namespace")));
     let empty = xmlrpc(&node, "lookup", "internetrouting", vec![bytes("k")]).await;
     assert_eq!(empty, Xml::Array(vec![]));
@@ -102,19 +105,24 @@ async fn json_names_successors_and_pages_through_members_past_junk() {
     let (node, client) = start(&[]).await;
     client.put("ns,0,0", "junk", TTL).await.unwrap();
     for digit in ["2", "5", "8", "b", "e"] {
-        api(&node, "ns/join", json!({"address": digit, "id": digit.repeat(40)})).await;
+        node.post("/v1/namespaces/ns/join", json!({"address": digit, "id": digit.repeat(40)}))
+            .await
+            .json();
     }
     assert_eq!(client.get("ns,0,0").await.unwrap().entries.len(), 1 + 5);
     let addresses = |members: &Json| -> String {
         members.as_array().unwrap().iter().map(|m| m["address"].as_str().unwrap()).collect()
     };
-    let found =
-        api(&node, &format!("ns/lookup/{}?successors=16", "9".repeat(40)), Json::Null).await;
+    let found = node
+        .get(&format!("/v1/namespaces/ns/lookup/{}?successors=16", "9".repeat(40)))
+        .await
+        .json();
     assert_eq!((&found["address"], &*addresses(&found["successors"])), (&json!("b"), "e258"));
 
     let (mut pages, mut cursor) = (Vec::new(), Some(String::new()));
     while let Some(from) = cursor {
-        let page = api(&node, &format!("ns/members?limit=2&cursor={from}"), Json::Null).await;
+        let page =
+            node.get(&format!("/v1/namespaces/ns/members?limit=2&cursor={from}")).await.json();
         pages.push(addresses(&page["members"]));
         cursor = page["cursor"].as_str().map(str::to_owned);
     }
@@ -124,10 +132,12 @@ async fn json_names_successors_and_pages_through_members_past_junk() {
 #[tokio::test]
 async fn a_gateway_learns_at_which_level_to_start() {
     let node = Process::start(&[]).await;
-    api(&node, "ns/join", json!({"address": "only", "id": "0".repeat(40)})).await;
-    let path = format!("ns/lookup/{}", "8".repeat(40));
-    assert_eq!(api(&node, &path, Json::Null).await["gets"], 3);
-    assert_eq!(api(&node, &path, Json::Null).await["gets"], 1);
+    node.post("/v1/namespaces/ns/join", json!({"address": "only", "id": "0".repeat(40)}))
+        .await
+        .json();
+    let path = format!("/v1/namespaces/ns/lookup/{}", "8".repeat(40));
+    assert_eq!(node.get(&path).await.ok()["gets"], 3);
+    assert_eq!(node.get(&path).await.ok()["gets"], 1);
 }
 
 #[tokio::test]
@@ -135,7 +145,7 @@ async fn the_puts_of_a_join_are_admitted_like_any_other() {
     let node = Process::start(&["--capacity", "256KiB", "--max-wait", "0"]).await;
     for number in 0..200 {
         let body = json!({"address": format!("{number:255}"), "ttl": "7d"});
-        if api(&node, "ns/join", body).await["code"] == "over_capacity" {
+        if node.post("/v1/namespaces/ns/join", body).await.json()["code"] == "over_capacity" {
             return;
         }
     }
@@ -156,7 +166,10 @@ async fn a_request_past_a_limit_is_refused_with_the_limit() {
             "successors must be a whole number from 0 to 16",
         ),
     ] {
-        let problem = api(&node, &path, body).await;
+        let path = format!("/v1/namespaces/{path}");
+        let problem =
+            if body.is_null() { node.get(&path).await } else { node.post(&path, body).await }
+                .json();
         assert_eq!((&problem["status"], &problem["detail"]), (&json!(400), &json!(detail)));
     }
 }

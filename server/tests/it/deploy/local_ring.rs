@@ -5,13 +5,12 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt as _, BufReader};
 use tokio::process::Child;
 use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, Port, http, shielded, shipped};
+use crate::harness::{Api, PATIENCE, Port, shielded, shipped};
 
 /// The script, as a terminal would run it: in a process group of its own.
 struct Script {
@@ -58,10 +57,9 @@ async fn it_runs_one_ring_until_ctrl_c() {
     let ready = async { while !lines.next_line().await.unwrap().unwrap().contains("is ready") {} };
     timeout(PATIENCE, ready).await.unwrap();
 
-    let url = |node: usize| format!("http://{}/v1/keys/colors", ports[node]);
-    http().post(url(0)).json(&json!({"value": "red"})).send().await.unwrap();
-    let page: Value = http().get(url(2)).send().await.unwrap().json().await.unwrap();
-    assert_eq!(page["values"][0]["value"], "red");
+    let node = |index: usize| Api::at(format!("http://{}", ports[index]));
+    node(0).fill("colors", &["red"]).await;
+    assert_eq!(node(2).values("colors").await, ["red"]);
 
     kill_process_group(script.group, Signal::INT).unwrap();
     assert_eq!(script.exit_code(&ports).await, Some(0));

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Proxy, Ring, eventually, http};
+use crate::harness::{Api, Proxy, Ring, eventually};
 
 const CLIENTS: usize = 4;
 
@@ -64,18 +64,12 @@ async fn put_and_get(
     rounds: Arc<AtomicUsize>,
     stop: CancellationToken,
 ) {
-    let http = http();
-    let answer = async |request: reqwest::RequestBuilder| {
-        let reply = request.send().await.unwrap();
-        let (status, text) = (reply.status(), reply.text().await.unwrap());
-        assert_eq!(status, 200, "{text}");
-        serde_json::from_str::<Value>(&text).unwrap()
-    };
+    let proxy = Api::at(url);
     while !stop.is_cancelled() {
         let name = format!("{client}-{}", rounds.load(Ordering::Relaxed));
-        let url = format!("{url}/v1/keys/{name}?consistency=quorum");
-        answer(http.post(&url).json(&json!({ "value": name }))).await;
-        assert_eq!(answer(http.get(&url)).await["values"][0]["value"], name);
+        let path = format!("/v1/keys/{name}?consistency=quorum");
+        proxy.post(&path, json!({ "value": name })).await.ok();
+        assert_eq!(proxy.get(&path).await.values(), [name]);
         rounds.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Process, http, shipped};
+use crate::harness::{Process, shipped};
 
 const UNIT_SETTINGS: &str = "deploy/systemd/keyquay.env";
 
@@ -24,6 +24,5 @@ async fn a_node_starts_with_the_settings_of_the_systemd_unit() {
     let is_address = |name: &str| name.ends_with("_LISTEN") || name.ends_with("_JOIN");
     node.command().envs(settings.filter_map(|l| l.split_once('=')).filter(|(n, _)| !is_address(n)));
     node.restart().await;
-    let servers = http().get(format!("{}/servers.txt", node.url())).send().await;
-    assert!(servers.unwrap().text().await.unwrap().contains("keyquay.example.org"));
+    assert!(node.get("/servers.txt").await.text.contains("keyquay.example.org"));
 }

@@ -5,12 +5,12 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::xmlrpc::{bytes, put_params};
-use super::{Answer, Gateway, TOKEN, xml_result};
-use crate::harness::eventually;
+use super::{TOKEN, private_service};
+use crate::harness::{Answer, Process, eventually, xml_result};
 
 #[tokio::test]
 async fn every_reply_is_open_to_other_origins_and_closed_to_caches() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let unknown = gateway.post("/v1/kyes/k", json!({})).await;
     unknown.refused(404, "not_found", "/openapi.json");
     let wrong_method = Answer::to(gateway.request(Method::DELETE, "/v1/keys/k")).await;
@@ -29,7 +29,7 @@ async fn every_reply_is_open_to_other_origins_and_closed_to_caches() {
 
 #[tokio::test]
 async fn a_body_is_json_whatever_it_claims_to_be() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for kind in ["application/x-www-form-urlencoded", "text/plain; charset=latin1", "text/xml"] {
         let request = gateway.request(Method::POST, "/v1/keys/k").header("content-type", kind);
         Answer::to(request.body("\u{feff}{\"value\": \"a+b é\"}\r\n")).await.ok();
@@ -39,7 +39,7 @@ async fn a_body_is_json_whatever_it_claims_to_be() {
 
 #[tokio::test]
 async fn a_body_that_is_too_long_is_refused_before_it_is_sent() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let over = MAX_BODY_BYTES + 1;
     for path in ["/v1/keys/k", "/RPC2"] {
         let declared = format!("POST {path} HTTP/1.0\r\nContent-Length: {over}\r\n\r\n");
@@ -59,7 +59,7 @@ async fn a_body_that_is_too_long_is_refused_before_it_is_sent() {
 
 #[tokio::test]
 async fn a_private_service_asks_for_a_token_except_of_probes_and_preflights() {
-    let gateway = Gateway::private().await;
+    let gateway = private_service().await;
     for path in ["/v1/keys/k", "/v1/status?access_token=guess", "/servers.txt", "/v1/nothing"] {
         let answer = gateway.get(path).await;
         answer.refused(401, "unauthorized", "token");
@@ -78,7 +78,7 @@ async fn a_private_service_asks_for_a_token_except_of_probes_and_preflights() {
 
 #[tokio::test]
 async fn a_private_service_takes_basic_authentication_over_xmlrpc() {
-    let gateway = Gateway::private().await;
+    let gateway = private_service().await;
     let ping = "<methodCall><methodName>ping</methodName></methodCall>";
     let request = || gateway.request(Method::POST, "/").body(ping);
     let refused = Answer::to(request()).await;
@@ -90,7 +90,7 @@ async fn a_private_service_takes_basic_authentication_over_xmlrpc() {
 
 #[tokio::test]
 async fn a_client_over_its_rate_is_told_when_to_return_but_probes_are_not_counted() {
-    let gateway = Gateway::start(&["--rate-limit", "1"]).await;
+    let gateway = Process::start(&["--rate-limit", "1"]).await;
     let limited = eventually("the rate limit", || async {
         Some(gateway.get("/v1/keys/k").await).filter(|answer| answer.status != 200)
     });
@@ -104,7 +104,7 @@ async fn a_client_over_its_rate_is_told_when_to_return_but_probes_are_not_counte
 
 #[tokio::test]
 async fn a_full_node_refuses_puts_in_each_protocols_own_words() {
-    let gateway = Gateway::start(&["--capacity", "64KiB", "--max-wait", "1s"]).await;
+    let gateway = Process::start(&["--capacity", "64KiB", "--max-wait", "1s"]).await;
     let mut puts = 0;
     let refusal = loop {
         let body = json!({"value": "v".repeat(1024), "ttl": "7d"});
@@ -127,7 +127,7 @@ async fn a_full_node_refuses_puts_in_each_protocols_own_words() {
 #[tokio::test]
 async fn a_lone_node_describes_itself_and_its_caller() {
     let flags = ["--public-url", "https://quay.example", "--trusted-proxy", "127.0.0.1"];
-    let gateway = Gateway::start(&flags).await;
+    let gateway = Process::start(&flags).await;
     gateway.fill("k", &["v"]).await;
     let status = gateway.get("/v1/status").await.ok();
     let figures = ["members", "records", "max_ttl", "max_value_bytes"].map(|name| &status[name]);
@@ -149,7 +149,7 @@ async fn a_lone_node_describes_itself_and_its_caller() {
 #[tokio::test]
 async fn the_access_log_is_off_by_default_and_holds_no_secret() {
     for (flags, is_on) in [(&["--log-level", "debug"][..], false), (&["--access-log"], true)] {
-        let gateway = Gateway::start(flags).await;
+        let gateway = Process::start(flags).await;
         let body = json!({"value": "v", "secret": "hunter2"});
         gateway.post("/v1/keys/logged?access_token=hunter2", body).await.ok();
         let mut params = put_params("k", "v", 60);

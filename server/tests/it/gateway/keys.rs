@@ -3,11 +3,11 @@
 use keyquay_protocol::{Digest, Key};
 use serde_json::json;
 
-use super::{Gateway, texts};
+use crate::harness::{Process, texts};
 
 #[tokio::test]
 async fn a_put_is_described_and_then_read_back_in_full() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let (key, value_hash) = (Key::from("colors"), Digest::of("red"));
     let put = gateway.post("/v1/keys/colors", json!({"value": "red", "secret": "s"})).await.ok();
     let described = json!({"key": key, "value_hash": value_hash, "ttl": 3600, "replicas": 1, "degraded": false});
@@ -30,7 +30,7 @@ async fn a_put_is_described_and_then_read_back_in_full() {
 
 #[tokio::test]
 async fn bytes_that_are_not_text_come_back_only_as_base64() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.post("/v1/keys/k", json!({"value_base64": "/wA=", "value": null})).await.ok();
     let entry = &gateway.get("/v1/keys/k").await.ok()["values"][0];
     assert_eq!((&entry["value"], &entry["value_base64"]), (&json!(null), &json!("/wA=")));
@@ -38,7 +38,7 @@ async fn bytes_that_are_not_text_come_back_only_as_base64() {
 
 #[tokio::test]
 async fn a_key_is_the_whole_rest_of_the_path() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let hex = Key::from("colors").to_string();
     for (spelling, key) in [
         ("a/b+c=", "a/b+c="),
@@ -58,7 +58,7 @@ async fn a_key_is_the_whole_rest_of_the_path() {
 
 #[tokio::test]
 async fn a_ttl_may_be_text_and_is_cut_to_the_maximum() {
-    let gateway = Gateway::start(&["--max-ttl", "20m"]).await;
+    let gateway = Process::start(&["--max-ttl", "20m"]).await;
     for (ttl, granted) in
         [(json!(90), 90), (json!("90"), 90), (json!("10M"), 600), (json!(1e12), 1200)]
     {
@@ -69,7 +69,7 @@ async fn a_ttl_may_be_text_and_is_cut_to_the_maximum() {
 
 #[tokio::test]
 async fn a_bad_put_names_its_field_and_stores_nothing() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let hash = Digest::of("s");
     for (body, words) in [
         (json!({}), "give value or value_base64"),
@@ -98,7 +98,7 @@ async fn a_bad_put_names_its_field_and_stores_nothing() {
 
 #[tokio::test]
 async fn only_its_secret_removes_a_value_and_it_can_then_be_put_again() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let put = json!({"value": "v", "secret_hash": Digest::of("right")});
     gateway.post("/v1/keys/k", put.clone()).await.ok();
     let removed = async |body| gateway.post("/v1/remove/k", body).await.ok()["removed"] == true;
@@ -118,7 +118,7 @@ async fn only_its_secret_removes_a_value_and_it_can_then_be_put_again() {
 
 #[tokio::test]
 async fn a_replace_removes_only_the_values_that_share_its_secret() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for (value, secret) in [("old", "mine"), ("older", "mine"), ("other", "theirs")] {
         gateway.post("/v1/keys/k", json!({"value": value, "secret": secret})).await.ok();
     }
@@ -132,7 +132,7 @@ async fn a_replace_removes_only_the_values_that_share_its_secret() {
 
 #[tokio::test]
 async fn pages_cover_a_key_in_either_order() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.fill("k", &["1", "2", "3", "4"]).await;
     for (order, pages) in
         [("oldest", [["1", "2"], ["3", "4"]]), ("NEWEST", [["4", "3"], ["2", "1"]])]

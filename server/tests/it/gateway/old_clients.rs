@@ -6,7 +6,8 @@ use keyquay_protocol::Key;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 
-use super::{Gateway, soon, xml_result};
+use super::soon;
+use crate::harness::{Process, xml_result};
 
 fn call(method: &str, key: &str, rest: [&str; 3]) -> String {
     let key = format!("<base64>{}</base64>", BASE64_STANDARD.encode(Key::from(key).as_bytes()));
@@ -57,7 +58,7 @@ async fn every_known_way_of_sending_a_put_stores_it() {
             vec![request(xml.replace("<params>", "").replace("</params>", "<params/>"))]
         }),
     ];
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for (habit, writes) in habits {
         let writes = writes(put(habit));
         let reads = gateway.exchange(&Vec::from_iter(writes.iter().map(Vec::as_slice))).await;
@@ -68,7 +69,7 @@ async fn every_known_way_of_sending_a_put_stores_it() {
 
 #[tokio::test]
 async fn a_client_may_probe_then_wait_for_continue_then_half_close() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     drop(TcpStream::connect(gateway.address()).await.unwrap());
 
     let (body, mut connection) = (put("k"), TcpStream::connect(gateway.address()).await.unwrap());
@@ -87,7 +88,7 @@ async fn a_client_may_probe_then_wait_for_continue_then_half_close() {
 
 #[tokio::test]
 async fn a_reply_fits_one_small_read_and_is_spelled_for_text_matching() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.fill("large", &[&"a".repeat(1024), &"b".repeat(1024)]).await;
     for n in 0..30 {
         gateway.fill("many", &[&char::from(b'A' + n).to_string()]).await;
@@ -115,7 +116,7 @@ async fn a_reply_fits_one_small_read_and_is_spelled_for_text_matching() {
 
 #[tokio::test]
 async fn a_fault_cannot_be_taken_for_success_and_repeats_nothing() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let unknown = put("k").replace(">put<", ">hunter2<");
     for body in [unknown, put("k").replace("600", "hunter2"), "hunter2".into(), String::new()] {
         let reads = gateway.exchange(&[&request(body)]).await;
@@ -127,7 +128,7 @@ async fn a_fault_cannot_be_taken_for_success_and_repeats_nothing() {
 
 #[tokio::test]
 async fn a_ping_names_the_caller_and_its_user_agent() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let ping = request("<methodCall><methodName>ping</methodName></methodCall>");
     let ping = String::from_utf8(ping).unwrap();
     for (header, agent) in [("", "unknown"), ("\r\nUser-Agent: <b>&co", "<b>&co")] {

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::{Answer, Gateway};
+use crate::harness::{Answer, Process};
 
 #[tokio::test]
 async fn every_documented_operation_exists_and_answers_as_documented() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let document = gateway.get("/openapi.json").await.ok();
     let paths = document["paths"].as_object().unwrap();
     assert!(paths.contains_key("/v1/keys/{key}") && paths.contains_key("/readyz"));
@@ -34,7 +34,7 @@ async fn every_documented_operation_exists_and_answers_as_documented() {
 
 #[tokio::test]
 async fn every_reference_in_the_document_resolves() {
-    let answer = Gateway::start(&[]).await.get("/openapi.json").await;
+    let answer = Process::start(&[]).await.get("/openapi.json").await;
     let document: Value = answer.ok();
     let references = answer.text.split(r##""$ref":"#"##).skip(1);
     let pointers: Vec<_> = references.map(|rest| rest.split('"').next().unwrap()).collect();

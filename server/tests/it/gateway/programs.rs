@@ -2,10 +2,11 @@
 
 use tokio::process::Command;
 
-use super::{Gateway, example, soon};
+use super::{example, soon};
+use crate::harness::Process;
 
 /// Runs a program in an empty directory, and returns what it printed.
-async fn run(gateway: &Gateway, program: &str, arguments: &[&str]) -> String {
+async fn run(gateway: &Process, program: &str, arguments: &[&str]) -> String {
     let directory = tempfile::tempdir().unwrap();
     let mut command = Command::new(program);
     command.args(arguments).current_dir(&directory).env("GATEWAY", gateway.url());
@@ -17,14 +18,14 @@ async fn run(gateway: &Gateway, program: &str, arguments: &[&str]) -> String {
 /// Runs a shell example of the JSON API's page, and returns the last reply.
 async fn last_reply(heading: &str) -> serde_json::Value {
     let script = example("json-api.md", heading, "sh");
-    let printed = run(&Gateway::start(&[]).await, "sh", &["-ec", &script]).await;
+    let printed = run(&Process::start(&[]).await, "sh", &["-ec", &script]).await;
     serde_json::from_str(printed.lines().last().unwrap()).unwrap()
 }
 
 #[tokio::test]
 #[ignore = "needs curl"]
 async fn curl_puts_removes_and_gets() {
-    assert_eq!(super::texts(&last_reply("# The JSON API").await), ["red"]);
+    assert_eq!(crate::harness::texts(&last_reply("# The JSON API").await), ["red"]);
 }
 
 #[tokio::test]
@@ -36,7 +37,7 @@ async fn a_record_signed_by_openssl_is_accepted() {
 #[tokio::test]
 #[ignore = "needs python3"]
 async fn pythons_xmlrpc_client_puts_gets_and_batches() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let script = example("opendht.md", "# The OpenDHT protocols", "python")
         .replace("http://127.0.0.1:5851", &gateway.url())
         + "from xmlrpc.client import Fault, MultiCall\n\
@@ -53,7 +54,7 @@ async fn pythons_xmlrpc_client_puts_gets_and_batches() {
 #[tokio::test]
 #[ignore = "needs rpcinfo"]
 async fn rpcinfo_finds_both_versions() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let [high, low] = gateway.sunrpc_address().port().to_be_bytes();
     let address = format!("127.0.0.1.{high}.{low}");
     let printed = run(&gateway, "rpcinfo", &["-a", &address, "-T", "tcp", "708655600"]).await;

@@ -7,7 +7,8 @@ use futures_util::future::join;
 use keyquay_protocol::{ContentHash, SigningKey};
 use serde_json::{Value, json};
 
-use super::{Gateway, example, soon};
+use super::{example, soon};
+use crate::harness::Process;
 
 /// Writes requests for the key `home/v4`, with a life of an hour.
 struct Owner {
@@ -40,7 +41,7 @@ impl Owner {
 
 #[tokio::test]
 async fn an_immutable_record_is_found_by_its_hash() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let hash = ContentHash::of("fixed");
     let path = format!("/v1/immutable/{hash}");
     gateway.get(&path).await.refused(404, "not_found", "hash");
@@ -55,7 +56,7 @@ async fn an_immutable_record_is_found_by_its_hash() {
 
 #[tokio::test]
 async fn a_signed_record_gives_way_only_to_a_higher_seq() {
-    let (gateway, owner) = (Gateway::start(&[]).await, Owner::new(1));
+    let (gateway, owner) = (Process::start(&[]).await, Owner::new(1));
     let path = owner.path("signed");
     let [first, second] = [owner.body(1, Some("first")), owner.body(2, Some("second"))];
     for body in [&first, &second, &second] {
@@ -79,7 +80,7 @@ async fn a_signed_record_gives_way_only_to_a_higher_seq() {
 
 #[tokio::test]
 async fn a_record_that_is_forged_or_out_of_bounds_is_not_stored() {
-    let (gateway, owner) = (Gateway::start(&[]).await, Owner::new(1));
+    let (gateway, owner) = (Process::start(&[]).await, Owner::new(1));
     let path = owner.path("signed");
     let altered = |field: &str, value| {
         let mut body = owner.body(1, Some("v"));
@@ -105,7 +106,7 @@ async fn a_record_that_is_forged_or_out_of_bounds_is_not_stored() {
 
 #[tokio::test]
 async fn a_get_waits_for_a_newer_signed_record() {
-    let (gateway, owner) = (Gateway::start(&[]).await, Owner::new(1));
+    let (gateway, owner) = (Process::start(&[]).await, Owner::new(1));
     let path = owner.path("signed");
     for (query, seq) in [("wait=55", 1), ("wait=55&after=1", 2)] {
         let waiting = format!("{path}?{query}");

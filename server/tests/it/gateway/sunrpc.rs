@@ -5,7 +5,8 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 
-use super::{Gateway, soon};
+use super::{private_service, soon};
+use crate::harness::Process;
 
 const PROGRAM: u32 = 708_655_600;
 const LAST_FRAGMENT: u32 = 1 << 31;
@@ -49,7 +50,7 @@ fn record(message: &[u8]) -> Vec<u8> {
 struct Connection(TcpStream);
 
 impl Connection {
-    async fn to(gateway: &Gateway) -> Self {
+    async fn to(gateway: &Process) -> Self {
         Self(TcpStream::connect(gateway.sunrpc_address()).await.unwrap())
     }
 
@@ -76,7 +77,7 @@ impl Connection {
 
 #[tokio::test]
 async fn both_versions_share_the_store_with_json() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let mut rpc = Connection::to(&gateway).await;
     let removable = call(3, 2, &[opaque("three"), hash("whatever", "s"), ints(&[600])]);
     let plain = call(3, 2, &[opaque("plain"), opaque(""), opaque(""), ints(&[600])]);
@@ -95,7 +96,7 @@ async fn both_versions_share_the_store_with_json() {
 
 #[tokio::test]
 async fn version_3_pages_with_details() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.fill("k", &["first"]).await;
     gateway.post("/v1/keys/k", json!({"value": "last", "secret": "s"})).await.ok();
     let mut rpc = Connection::to(&gateway).await;
@@ -113,7 +114,7 @@ async fn version_3_pages_with_details() {
 
 #[tokio::test]
 async fn a_call_that_does_not_fit_gets_the_standard_error_and_the_connection_lives() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let mut rpc = Connection::to(&gateway).await;
     let bare = |rpc, program, version, procedure| {
         ints(&[7, 0, rpc, program, version, procedure, 0, 0, 0, 0])
@@ -135,7 +136,7 @@ async fn a_call_that_does_not_fit_gets_the_standard_error_and_the_connection_liv
 
 #[tokio::test]
 async fn pipelined_and_fragmented_calls_are_answered_in_order() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let mut rpc = Connection::to(&gateway).await;
     let values: Vec<_> = (0..20).map(|n| n.to_string()).collect();
     let calls = (0..)
@@ -151,7 +152,7 @@ async fn pipelined_and_fragmented_calls_are_answered_in_order() {
 
 #[tokio::test]
 async fn what_is_not_a_call_of_a_sane_size_closes_the_connection() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for bytes in [b"GET ".to_vec(), record(&ints(&[7, 1, 0])), record(b"")] {
         let mut rpc = Connection::to(&gateway).await;
         rpc.0.write_all(&bytes).await.unwrap();
@@ -161,7 +162,7 @@ async fn what_is_not_a_call_of_a_sane_size_closes_the_connection() {
 
 #[tokio::test]
 async fn calls_count_against_the_rate_limit() {
-    let gateway = Gateway::start(&["--rate-limit", "1"]).await;
+    let gateway = Process::start(&["--rate-limit", "1"]).await;
     let mut rpc = Connection::to(&gateway).await;
     let (over_capacity, system_error) = (ints(&[0, 0, 0, 0, 1]), ints(&[0, 0, 0, 5]));
     for (message, refusal) in [(get(2, 1, b""), system_error), (put("v"), over_capacity)] {
@@ -171,7 +172,7 @@ async fn calls_count_against_the_rate_limit() {
 
 #[tokio::test]
 async fn calls_that_do_not_fit_count_against_the_rate_limit_too() {
-    let gateway = Gateway::start(&["--rate-limit", "10"]).await;
+    let gateway = Process::start(&["--rate-limit", "10"]).await;
     let mut rpc = Connection::to(&gateway).await;
     let (unknown_version, system_error) = (get(9, 1, b""), ints(&[0, 0, 0, 5]));
     // Too few good calls to reach the limit by themselves.
@@ -188,7 +189,7 @@ async fn calls_that_do_not_fit_count_against_the_rate_limit_too() {
 
 #[tokio::test]
 async fn a_private_service_refuses_sun_rpc() {
-    let gateway = Gateway::private().await;
+    let gateway = private_service().await;
     let too_weak = ints(&[1, 1, 5]);
     assert_eq!(Connection::to(&gateway).await.ask(&put("v")).await, too_weak);
 }

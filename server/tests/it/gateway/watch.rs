@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use futures_util::future::join;
 use serde_json::json;
 
-use super::{Gateway, soon, texts};
-use crate::harness::Events;
+use super::soon;
+use crate::harness::{Events, Process, texts};
 
 #[tokio::test]
 async fn a_watch_gives_what_is_there_and_then_each_change() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.fill("a/b", &["first"]).await;
-    let mut events = Events::of(&gateway.url(), "a/b").await;
+    let mut events = Events::of(&gateway, "a/b").await;
     for (name, value) in [
         ("content-type", "text/event-stream"),
         ("x-accel-buffering", "no"),
@@ -38,7 +38,7 @@ async fn a_watch_gives_what_is_there_and_then_each_change() {
 
 #[tokio::test]
 async fn a_key_that_holds_too_much_is_refused_before_the_stream_starts() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for n in 0..50 {
         gateway.fill("k", &[&format!("{n:6144}")]).await;
     }
@@ -47,16 +47,16 @@ async fn a_key_that_holds_too_much_is_refused_before_the_stream_starts() {
 
 #[tokio::test]
 async fn shutting_down_ends_a_watch_cleanly() {
-    let mut gateway = Gateway::start(&[]).await;
-    let mut events = Events::of(&gateway.url(), "k").await;
+    let mut gateway = Process::start(&[]).await;
+    let mut events = Events::of(&gateway, "k").await;
     assert_eq!(events.next().await, "ready");
-    gateway.process.terminate();
+    gateway.terminate();
     assert!(soon(events.response.text()).await.is_ok());
 }
 
 #[tokio::test]
 async fn a_get_waits_for_enough_values() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let waiting = gateway.values("k?wait=55&min=2");
     let (values, ()) = soon(join(waiting, gateway.fill("k", &["a", "b"]))).await;
     assert_eq!(values, ["a", "b"]);
@@ -66,7 +66,7 @@ async fn a_get_waits_for_enough_values() {
 
 #[tokio::test]
 async fn a_get_waits_for_another_version_and_gives_the_same_one_on_time_out() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let entry = json!({"value": "v", "secret": "s"});
     gateway.post("/v1/keys/k", entry.clone()).await.ok();
     let version = gateway.get("/v1/keys/k").await.ok()["version"].take();
@@ -85,7 +85,7 @@ async fn a_get_waits_for_another_version_and_gives_the_same_one_on_time_out() {
 
 #[tokio::test]
 async fn a_wait_that_is_too_long_or_ambiguous_is_refused() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for (query, words) in [
         ("wait=56".to_owned(), "55 seconds"),
         (format!("wait=5&min=1&after={:040}", 0), "min or after, not both"),

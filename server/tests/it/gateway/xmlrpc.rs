@@ -6,8 +6,7 @@ use dxr::Value::{self as Xml, Array, Base64, Integer};
 use keyquay_protocol::Digest;
 use serde_json::json;
 
-use super::Gateway;
-use crate::harness::eventually;
+use crate::harness::{Process, eventually};
 
 const DONE: Result<Xml, dxr::Fault> = Ok(Integer(0));
 
@@ -46,7 +45,7 @@ fn array(value: Xml) -> Vec<Xml> {
 }
 
 /// Calls on the key `k`.
-impl Gateway {
+impl Process {
     async fn put_plain(&self, value: &str, ttl: i32) {
         assert_eq!(self.call("put", put_params("k", value, ttl)).await, DONE);
     }
@@ -84,7 +83,7 @@ impl Gateway {
 
 #[tokio::test]
 async fn a_value_put_in_one_protocol_is_read_and_removed_in_the_other() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.put_plain("red", 600).await;
     gateway.put_removable("blue", "donttell").await;
     gateway.post("/v1/keys/k", json!({"value": "green", "secret": "hush"})).await.ok();
@@ -98,7 +97,7 @@ async fn a_value_put_in_one_protocol_is_read_and_removed_in_the_other() {
 
 #[tokio::test]
 async fn details_tell_apart_one_value_under_two_secrets() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.put_plain("v", 300).await;
     gateway.put_removable("v", "s").await;
     let [plain, removable] = gateway.details().await.try_into().unwrap();
@@ -108,7 +107,7 @@ async fn details_tell_apart_one_value_under_two_secrets() {
 
 #[tokio::test]
 async fn a_longer_life_moves_a_value_to_the_end_and_a_shorter_one_changes_nothing() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for (value, ttl) in [("a", 600), ("b", 600), ("a", 5)] {
         gateway.put_plain(value, ttl).await;
     }
@@ -120,7 +119,7 @@ async fn a_longer_life_moves_a_value_to_the_end_and_a_shorter_one_changes_nothin
 
 #[tokio::test]
 async fn a_value_lives_for_its_ttl_which_is_cut_to_a_week() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for (value, ttl) in [("zero", 0), ("negative", -1), ("huge", i32::MAX)] {
         gateway.put_plain(value, ttl).await;
     }
@@ -133,7 +132,7 @@ async fn a_value_lives_for_its_ttl_which_is_cut_to_a_week() {
 
 #[tokio::test]
 async fn a_short_key_is_padded_on_the_left() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let params = vec![bytes([0xab, 0xcd]), bytes("v"), Integer(600), text("")];
     assert_eq!(gateway.call("put", params).await, DONE);
     assert_eq!(gateway.values(&format!("{:0>40}", "abcd")).await, ["v"]);
@@ -141,7 +140,7 @@ async fn a_short_key_is_padded_on_the_left() {
 
 #[tokio::test]
 async fn any_bytes_up_to_1024_come_back_and_longer_values_are_skipped() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let full: Vec<u8> = (0..=255).cycle().take(1024).collect();
     for value in [&[], &full[..]] {
         let params = vec![sha1("k"), bytes(value), Integer(600), text("")];
@@ -153,7 +152,7 @@ async fn any_bytes_up_to_1024_come_back_and_longer_values_are_skipped() {
 
 #[tokio::test]
 async fn a_fault_names_its_cause_and_stores_nothing() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let put_with = |at: usize, argument| {
         let mut params = put_params("k", "v", 60);
         params[at] = argument;
@@ -182,7 +181,7 @@ async fn a_fault_names_its_cause_and_stores_nothing() {
 
 #[tokio::test]
 async fn a_hash_type_has_several_spellings_and_none_means_a_plain_put() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for (kind, hash) in [("SHA1", sha1("s")), ("sha-1", sha1("s")), ("", bytes(""))] {
         assert_eq!(gateway.call("put_removable", removable_params(kind, kind, hash)).await, DONE);
     }
@@ -192,7 +191,7 @@ async fn a_hash_type_has_several_spellings_and_none_means_a_plain_put() {
 
 #[tokio::test]
 async fn nothing_but_the_secret_removes() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.put_plain("plain", 600).await;
     gateway.put_removable("guarded", "right").await;
     gateway.rm("plain", "", 60).await;
@@ -203,7 +202,7 @@ async fn nothing_but_the_secret_removes() {
 
 #[tokio::test]
 async fn an_rm_keeps_its_value_out_even_if_it_came_first() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.put_removable("before", "s").await;
     for value in ["before", "after"] {
         gateway.rm(value, "s", 600).await;
@@ -216,7 +215,7 @@ async fn an_rm_keeps_its_value_out_even_if_it_came_first() {
 
 #[tokio::test]
 async fn once_an_rm_has_run_out_the_value_stays_gone_until_it_is_put_again() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     for value in ["gone", "back"] {
         gateway.put_removable(value, "s").await;
         gateway.rm(value, "s", 1).await;
@@ -230,7 +229,7 @@ async fn once_an_rm_has_run_out_the_value_stays_gone_until_it_is_put_again() {
 
 #[tokio::test]
 async fn an_update_replaces_the_values_that_share_its_secret() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     gateway.put_removable("old", "mine").await;
     gateway.put_removable("other", "theirs").await;
     let params = vec![sha1("k"), bytes("new"), bytes("mine"), Integer(600), text("")];
@@ -240,7 +239,7 @@ async fn an_update_replaces_the_values_that_share_its_secret() {
 
 #[tokio::test]
 async fn pages_are_small_and_the_last_has_no_placemark() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     // Seven of these, at 112 + 39 bytes each, fit in a page of 1063.
     let values: Vec<_> = (0..14).map(|n| format!("{n:112}")).collect();
     for value in &values {
@@ -258,7 +257,7 @@ async fn pages_are_small_and_the_last_has_no_placemark() {
 
 #[tokio::test]
 async fn every_method_describes_itself() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let names = array(gateway.call("system.listMethods", vec![]).await.unwrap());
     assert!(names.contains(&text("put_removable")) && names.contains(&text("system.multicall")));
     for name in names {
@@ -279,7 +278,7 @@ fn packed(method: &str, params: Vec<Xml>) -> Xml {
 
 #[tokio::test]
 async fn a_multicall_runs_in_order_past_faults_and_is_bounded() {
-    let gateway = Gateway::start(&[]).await;
+    let gateway = Process::start(&[]).await;
     let calls = vec![
         packed("put", put_params("k", "v", 600)),
         packed("system.multicall", vec![Array(vec![])]),
@@ -302,7 +301,7 @@ async fn a_multicall_runs_in_order_past_faults_and_is_bounded() {
 
 #[tokio::test]
 async fn each_call_in_a_multicall_counts_against_the_rate_limit() {
-    let gateway = Gateway::start(&["--rate-limit", "3"]).await;
+    let gateway = Process::start(&["--rate-limit", "3"]).await;
     let calls = Array(vec![packed("put", put_params("k", "v", 0)); 100]);
     let replies = array(gateway.call("system.multicall", vec![calls]).await.unwrap());
     let refused = replies.iter().filter(|reply| **reply == Array(vec![Integer(1)])).count();

@@ -1,9 +1,9 @@
 //! The reading end of a watch. It never reconnects, so a stream that breaks fails the test.
 
-use reqwest::Response;
+use reqwest::{Method, Response};
 use serde_json::Value;
 
-use super::http;
+use super::Api;
 
 pub(crate) struct Events {
     pub(crate) response: Response,
@@ -17,27 +17,36 @@ impl From<Response> for Events {
 }
 
 impl Events {
-    /// Watches `key` at the gateway with this `url`.
-    pub(crate) async fn of(url: &str, key: &str) -> Self {
-        http().get(format!("{url}/v1/watch/{key}")).send().await.unwrap().into()
+    pub(crate) async fn of(gateway: &Api, key: &str) -> Self {
+        gateway.request(Method::GET, &format!("/v1/watch/{key}")).send().await.unwrap().into()
     }
 
     /// The next event's name, and its data's `value` if it has one.
     pub(crate) async fn next(&mut self) -> String {
         loop {
-            let Some(end) = self.unread.find("\n\n") else {
-                let chunk = self.response.chunk().await.unwrap().expect("the stream ended");
-                self.unread.push_str(str::from_utf8(&chunk).unwrap());
-                continue;
-            };
-            let event: String = self.unread.drain(..end + 2).collect();
-            if let Some(event) = event.strip_prefix("event: ") {
+            if let Some(event) = self.block().await.strip_prefix("event: ") {
                 let (name, data) = event.split_once("\ndata: ").unwrap();
                 let data: Value = serde_json::from_str(data).unwrap();
                 return data["value"]
                     .as_str()
                     .map_or(name.into(), |value| format!("{name} {value}"));
             }
+        }
+    }
+
+    /// Waits for a heartbeat, which must come before any event.
+    pub(crate) async fn heartbeat(&mut self) {
+        let block = self.block().await;
+        assert!(block.starts_with(':'), "{block}");
+    }
+
+    async fn block(&mut self) -> String {
+        loop {
+            if let Some(end) = self.unread.find("\n\n") {
+                return self.unread.drain(..end + 2).collect();
+            }
+            let chunk = self.response.chunk().await.unwrap().expect("the stream ended");
+            self.unread.push_str(str::from_utf8(&chunk).unwrap());
         }
     }
 }

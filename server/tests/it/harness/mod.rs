@@ -1,6 +1,7 @@
-//! Starts the real binary, alone or in a ring, and waits for things to come true.
+//! Starts the real binary, alone or in a ring, calls it, and waits for things to come true.
 
 mod events;
+mod http;
 mod port;
 mod process;
 mod proxy;
@@ -12,6 +13,7 @@ use std::process::Command;
 use std::time::Duration;
 
 pub(crate) use events::Events;
+pub(crate) use http::{Answer, Api, texts, xml_result};
 pub(crate) use port::Port;
 pub(crate) use process::Process;
 pub(crate) use proxy::Proxy;
@@ -43,25 +45,6 @@ pub(crate) fn shielded(program: impl AsRef<OsStr>) -> Command {
 /// Where a file of this repository is, given its path from the root.
 pub(crate) fn shipped(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
-
-/// An HTTP client that uses no proxy and does not wait for ever.
-pub(crate) fn http() -> reqwest::Client {
-    http_builder().build().unwrap()
-}
-
-/// The same, calling from an address in 127.0.0.0/8, so that a node sees another client.
-pub(crate) fn http_from(address: [u8; 4]) -> reqwest::Client {
-    http_builder().local_address(Some(address.into())).build().unwrap()
-}
-
-fn http_builder() -> reqwest::ClientBuilder {
-    // Fails only if it has been done already.
-    #[allow(deprecated, reason = "it is the provider that the server uses")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    // No test needs the system's certificates, and loading them is slow.
-    let builder = reqwest::Client::builder().tls_certs_only([]);
-    builder.no_proxy().timeout(PATIENCE)
 }
 
 /// Tries `check` until it gives something, and fails the test if `what` never happens.

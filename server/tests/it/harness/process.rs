@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Instant;
@@ -9,8 +10,10 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{CLUSTER_SECRET, PATIENCE, POLL_INTERVAL, Port, eventually, http, keyquay};
+use super::{Api, CLUSTER_SECRET, PATIENCE, POLL_INTERVAL, Port, eventually, keyquay};
 
+/// It is also the [`Api`] of its public port.
+///
 /// Killed when dropped. If the test is failing, its log is printed.
 pub(crate) struct Process {
     command: Command,
@@ -20,6 +23,7 @@ pub(crate) struct Process {
     sunrpc_port: Port,
     peer_port: Port,
     admin_port: Port,
+    api: Api,
 }
 
 impl Process {
@@ -45,7 +49,8 @@ impl Process {
         command.env("KEYQUAY_LISTEN", port.to_string());
         command.env("KEYQUAY_SUNRPC_LISTEN", sunrpc_port.to_string());
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-        Self { command, child: None, home, port, sunrpc_port, peer_port, admin_port }
+        let api = Api::unpooled(format!("http://{port}"));
+        Self { command, child: None, home, port, sunrpc_port, peer_port, admin_port, api }
     }
 
     /// Opens its peer port, with the secret that the tests' rings share.
@@ -79,11 +84,10 @@ impl Process {
     }
 
     pub(crate) async fn ready(&mut self) {
-        let (http, url) = (http(), format!("{}/readyz", self.url()));
+        let api = self.api.clone();
         eventually("the node is ready", || {
             assert_eq!(self.exit_status(), None, "the node has exited");
-            let reply = http.get(&url).send();
-            async { reply.await.ok()?.status().is_success().then_some(()) }
+            async { api.is_ready().await.then_some(()) }
         })
         .await;
     }
@@ -131,8 +135,8 @@ impl Process {
         Pid::from_child(self.child.as_ref().expect("the node is running"))
     }
 
-    pub(crate) fn url(&self) -> String {
-        format!("http://{}", self.port)
+    pub(crate) fn admin(&self) -> Api {
+        Api::at(self.admin_url())
     }
 
     pub(crate) fn admin_url(&self) -> String {
@@ -166,10 +170,17 @@ impl Process {
         eventually(&what, || async { self.log().contains(text).then_some(()) }).await;
     }
 
-    /// Its `/v1/status`, if it answers.
-    pub(crate) async fn status(&self) -> Option<serde_json::Value> {
-        let reply = http().get(format!("{}/v1/status", self.url())).send().await.ok()?;
-        reply.error_for_status().ok()?.json().await.ok()
+    /// Waits until it answers, and gives its id.
+    pub(crate) async fn id(&self) -> String {
+        eventually("the node answers", || self.status()).await["id"].as_str().unwrap().to_owned()
+    }
+}
+
+impl Deref for Process {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
     }
 }
 

@@ -4,24 +4,29 @@
 
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Deref;
 use std::process::{Child, Command};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use reqwest::{Certificate, Client};
+use reqwest::Certificate;
 use tempfile::TempDir;
 
-use super::{Port, Process, eventually, http, http_builder, shielded, shipped};
+use super::http::client_builder;
+use super::{Api, Port, Process, eventually, shielded, shipped};
 
+/// It is also the [`Api`] of its plain port.
+///
 /// Killed when dropped. If the test is failing, its log is printed.
 pub(crate) struct Proxy {
     child: Option<Child>,
     home: TempDir,
     port: Port,
     tls_port: Port,
+    api: Api,
 }
 
 impl Proxy {
-    /// The address from which [`Self::tls_client`] calls.
+    /// The address from which [`Self::tls`] calls.
     pub(crate) const CALLER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 7));
 
     /// nginx with the shipped configuration, in front of three nodes.
@@ -77,7 +82,9 @@ impl Proxy {
         fs::write(home.path().join("fullchain.pem"), pem("CERTIFICATE", made.cert.der())).unwrap();
         let key = pem("PRIVATE KEY", made.signing_key.serialized_der());
         fs::write(home.path().join("privkey.pem"), key).unwrap();
-        Self { child: None, home, port: Port::reserve(), tls_port: Port::reserve() }
+        let port = Port::reserve();
+        let api = Api::unpooled(format!("http://{port}"));
+        Self { child: None, home, port, tls_port: Port::reserve(), api }
     }
 
     async fn run_nginx(self, site: &str) -> Self {
@@ -99,12 +106,10 @@ impl Proxy {
         let home = self.home.path();
         let log = File::options().create(true).append(true).open(home.join("log")).unwrap();
         command.current_dir(home).stdout(log.try_clone().unwrap()).stderr(log);
-        let (http, url) = (http(), format!("{}/readyz", self.url()));
         let child = self.child.insert(command.spawn().unwrap());
         eventually("the proxy passes requests on", || {
             assert_eq!(child.try_wait().unwrap(), None, "the proxy has exited");
-            let reply = http.get(&url).send();
-            async { reply.await.ok()?.status().is_success().then_some(()) }
+            async { self.api.is_ready().await.then_some(()) }
         })
         .await;
         self
@@ -115,23 +120,27 @@ impl Proxy {
         self.port.address()
     }
 
-    pub(crate) fn url(&self) -> String {
-        format!("http://{}", self.port)
-    }
-
     pub(crate) fn tls_url(&self) -> String {
         format!("https://localhost:{}", self.tls_port.address().port())
     }
 
-    /// A client that trusts this proxy's certificate alone.
-    pub(crate) fn tls_client(&self) -> Client {
+    /// A caller of its TLS port, which trusts this proxy's certificate alone.
+    pub(crate) fn tls(&self) -> Api {
         let pem = fs::read(self.home.path().join("fullchain.pem")).unwrap();
-        let builder = http_builder().tls_certs_only([Certificate::from_pem(&pem).unwrap()]);
-        builder.local_address(Self::CALLER).build().unwrap()
+        let builder = client_builder().tls_certs_only([Certificate::from_pem(&pem).unwrap()]);
+        Api::with(builder.local_address(Self::CALLER), self.tls_url())
     }
 
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.home.path().join("log")).unwrap()
+    }
+}
+
+impl Deref for Proxy {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::process::{Child, ChildStdout};
 use tokio::time::timeout;
 
 use super::{Machine, run};
-use crate::harness::{PATIENCE, Ring, http};
+use crate::harness::{PATIENCE, Ring};
 
 // Between them they hold each character of base64 that means something in a URL.
 const ALICE: &str = "/8ZkQ1n+0c3vXo9Hq2uYw7LrT5mJd4sBa6eGf//KpUE=";
@@ -62,13 +62,13 @@ async fn peers_find_each_other_and_follow_a_change_of_address() {
 
     // Neither a refresh nor a value that is no endpoint is news.
     announce(&bob, BOB, "51821").await;
-    let url = format!("{}/v1/keys/wireguard/{BOB}", ring[0].url());
+    let path = format!("/v1/keys/wireguard/{BOB}");
     for junk in [json!({"value": "127.0.0.9:1\n--help"}), json!({"value_base64": "/w=="})] {
-        http().post(&url).json(&junk).send().await.unwrap().error_for_status().unwrap();
+        ring[0].post(&path, junk).await.ok();
     }
     bob.move_to("127.0.0.4");
     announce(&bob, BOB, "51821").await;
     assert_eq!(alice_follows_bob.next().await, "127.0.0.4:51821");
-    let page = http().get(&url).send().await.unwrap().text().await.unwrap();
+    let page = ring[0].get(&path).await.text;
     assert!(!page.contains("127.0.0.3"), "the old endpoint is still there: {page}");
 }

@@ -6,8 +6,8 @@ use std::cell::Cell;
 use keyquay_protocol::json::{CanaryReport, Census};
 use rustix::process::Signal;
 
-use super::{Gateway, load, more_puts, records_add_up_to};
-use crate::harness::{Process, Ring, eventually, http};
+use super::{assert_filled, fill, load, more_puts, records_add_up_to};
+use crate::harness::{Api, Process, Ring, eventually};
 
 /// The place in `nodes` of the one that all those running take for the leader.
 async fn agreed_leader(nodes: &[Process]) -> usize {
@@ -24,9 +24,9 @@ async fn agreed_leader(nodes: &[Process]) -> usize {
 }
 
 async fn census_where(node: &Process, what: &str, holds: impl Fn(&Census) -> bool) -> Census {
-    let (http, url) = (http(), format!("{}/v1/cluster", node.admin_url()));
+    let admin = node.admin();
     eventually(what, || async {
-        http.get(&url).send().await.ok()?.json().await.ok().filter(&holds)
+        serde_json::from_value(admin.try_get("/v1/cluster").await?).ok().filter(&holds)
     })
     .await
 }
@@ -49,7 +49,7 @@ async fn a_killed_leader_is_replaced_while_requests_succeed_and_does_not_depose_
     let mut ring = Ring::start(5, &[]).await;
     let old = agreed_leader(&ring).await;
     let (count, done) = (Cell::new(0), Cell::new(false));
-    let load = load([1, 2].map(|offset| Gateway::of(&ring[(old + offset) % 5])), &count, &done);
+    let load = load([1, 2].map(|offset| Api::at(ring[(old + offset) % 5].url())), &count, &done);
     let kill = async {
         more_puts(&count, 10).await;
         ring[old].kill();
@@ -70,14 +70,14 @@ async fn a_killed_leader_is_replaced_while_requests_succeed_and_does_not_depose_
 #[tokio::test]
 async fn every_value_is_back_at_three_copies_after_a_node_stays_dead() {
     let mut ring = Ring::start(5, &["--replace-after", "3s"]).await;
-    Gateway::of(&ring[0]).fill(100).await;
+    fill(&ring[0], 100).await;
     records_add_up_to(&ring, 300).await;
     ring[0].kill();
     let restored = |census: &Census| {
         (census.members.len(), census.records, census.under_replicated_ranges) == (4, 300, 0)
     };
     census_where(&ring[1], "four members hold every copy", restored).await;
-    Gateway::of(&ring[4]).assert_filled(100).await;
+    assert_filled(&ring[4], 100).await;
 }
 
 #[tokio::test]
