@@ -22,19 +22,19 @@ pub fn export_lines(input: &[u8]) {
     lone_node::runtime().block_on(async {
         let node = lone_node::open();
         for row in rows {
-            node.import(row).await.ok();
+            node.import(row, Default::default()).await.ok();
         }
         let copy = lone_node::open();
         for row in export(&node).await {
             let line = serde_json::to_string(&row).unwrap();
             assert_eq!(serde_json::from_str::<Row>(&line).unwrap(), row);
-            copy.import(row).await.expect(&line);
+            copy.import(row, Default::default()).await.expect(&line);
         }
     });
 }
 
 async fn export(node: &Node) -> Vec<Row> {
-    let (mut export, mut rows) = (node.export(), Vec::new());
+    let (mut export, mut rows) = (node.export(Default::default()), Vec::new());
     while let Some(more) = export.next().await.unwrap() {
         rows.extend(more);
     }

@@ -32,6 +32,14 @@ pub(crate) async fn start(rig: &Rig, count: usize) -> Result<Vec<Process>> {
         }
         if let Some(founder) = nodes.first() {
             node.command.args(["--join", &founder.peer_port.to_string()]);
+        } else if count > 1 {
+            // A lone node's directory founds a ring too, in every release.
+            node.command.args(["--data-dir", "data"]);
+            let mut lone = Process::new(rig, Command::new(&rig.binary))?;
+            lone.command.args(["serve", "--listen", &lone.port.to_string(), "--data-dir"]);
+            lone.command.arg(node.home().join("data"));
+            lone.spawn()?;
+            wait_until_ready(std::slice::from_mut(&mut lone)).await?;
         }
         node.spawn()?;
         nodes.push(node);

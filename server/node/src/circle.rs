@@ -57,6 +57,15 @@ impl From<&Span> for RowRange {
     }
 }
 
+/// How much of the circle `spans` cover, from 0 to 1.
+pub(crate) fn share(spans: &Spans) -> f64 {
+    let position = |edge: Edge<Key>| match edge {
+        Edge::At(key) => leading_u64(key.as_bytes()) as f64 / 2f64.powi(64),
+        Edge::End => 1.0,
+    };
+    spans.iter().fold(0.0, |sum, span| sum + position(span.end) - position(span.start))
+}
+
 fn number(key: Key) -> U160 {
     U160::from_be_bytes(*key.as_bytes())
 }

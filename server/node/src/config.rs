@@ -30,11 +30,11 @@ pub struct Config {
     pub digit_bits: u32,
     /// How often the leader puts a canary, if at all.
     pub canary_interval: Option<Duration>,
-    /// How clients reach this gateway.
+    /// How clients reach this gateway, as the other members may publish it; empty to tell nobody.
     pub public_url: String,
     /// What other nodes dial; `None` for a node that is in no ring.
     pub peer_address: Option<String>,
-    /// Addresses of the ring to join. A new node without any founds a ring.
+    /// Addresses of the ring to join. An empty node with a `peer_address` needs one.
     pub seeds: Vec<String>,
 }
 
@@ -58,6 +58,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The seeds that are not plainly this node.
+    pub(crate) fn other_seeds(&self) -> impl Iterator<Item = &String> {
+        self.seeds.iter().filter(|seed| Some(*seed) != self.peer_address.as_ref())
+    }
+
     /// What a root may admit when each row has `copies`: the rest of its room is its neighbours'.
     pub(crate) fn budget(&self, copies: usize) -> Budget {
         let copies = copies.max(1) as u64;

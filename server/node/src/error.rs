@@ -46,6 +46,12 @@ pub enum Error {
     /// A watched key does not fit on one page.
     #[error("key holds too much to watch; the limits are 1000 values and 256 KiB")]
     TooLargeToWatch,
+    /// What a get waits for might happen beyond its page.
+    #[error(
+        "the key holds more than this page, so the wait could miss a change; raise limit, or use \
+         order=newest with after"
+    )]
+    TooLargeToWait,
     /// The operator has blocked the key.
     #[error("the operator has blocked this key")]
     Blocked,
@@ -67,7 +73,7 @@ impl Error {
             Self::Removed { .. } => ErrorCode::Removed,
             Self::OverCapacity { .. } => ErrorCode::OverCapacity,
             Self::TooManyWatchers => ErrorCode::RateLimited,
-            Self::TooLargeToWatch => ErrorCode::TooLarge,
+            Self::TooLargeToWatch | Self::TooLargeToWait => ErrorCode::TooLarge,
             Self::Blocked => ErrorCode::Blocked,
             Self::Unavailable => ErrorCode::Unavailable,
             Self::OutcomeUnknown => ErrorCode::OutcomeUnknown,
@@ -107,7 +113,21 @@ pub enum OpenError {
     /// The identity and member list do not decode.
     #[error("the stored identity and member list are not in this release's format")]
     UnreadableState,
+    /// An empty node has a peer port and nobody to join.
+    #[error(transparent)]
+    NoRing(#[from] NoRing),
+    /// A ring is founded once.
+    #[error("it already belongs to a ring; start its node with `keyquay serve`")]
+    AlreadyFounded,
 }
+
+/// An empty node names no other. Were it to found a ring, it would say "empty" for every key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "this node is empty, and --join names no other node. To join a ring, give --join with the \
+     address of a member. To found a new one, first run `keyquay init` with this --data-dir"
+)]
+pub struct NoRing;
 
 /// Why a node should not be sent requests now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -118,6 +138,20 @@ pub enum NotReady {
     /// It has found no ring, and may not yet found one.
     #[error("waiting for the nodes named by --join to answer")]
     Seeking,
+    /// It may be a copy of another node's directory, or an old one of a member's.
+    #[error(
+        "this node has never been in a ring with another, and serves nothing until it has met one \
+         that --join names"
+    )]
+    NoFellow,
+    /// It is cut off, or most members are down.
+    #[error("this node reaches {up} of the ring's {members} members, which is no majority")]
+    NoMajority {
+        /// The members that it reaches, itself included.
+        up: usize,
+        /// Those that count towards a majority.
+        members: usize,
+    },
     /// It does not yet hold its ranges.
     #[error("still copying its ranges from the other members")]
     Joining,

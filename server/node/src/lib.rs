@@ -31,7 +31,7 @@ mod watch;
 
 pub use admission::{Client, ClientShare};
 pub use config::Config;
-pub use error::{Error, NotReady, OpenError};
+pub use error::{Error, NoRing, NotReady, OpenError};
 pub use message::{Notice, Reply, Request};
 pub use node::Node;
 pub use paging::{CLASSIC_VALUE_BYTES, Cursor, Order, PageShape};

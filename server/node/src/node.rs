@@ -19,7 +19,7 @@ use crate::ring::{Detector, Links, Members, Membership, RingClock, Stage};
 use crate::signal::Signal;
 use crate::table::Table;
 use crate::watch::{Leases, Topics};
-use crate::{Clock, Config, NotReady, OpenError, Store, Timestamp, Transport};
+use crate::{Clock, Config, NoRing, NotReady, OpenError, Store, Timestamp, Transport};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -103,15 +103,24 @@ impl Node {
         })))
     }
 
-    /// Does the background work. It returns only once the node has left the ring for good.
-    pub async fn run(&self) {
+    /// Makes the empty `store` that of the first member of a new ring. The caller then flushes it.
+    pub fn found_ring(
+        store: Arc<dyn Store>,
+        clock: &dyn Clock,
+        mut rng: StdRng,
+    ) -> Result<NodeId, OpenError> {
+        Membership::found_ring(store, rng.random(), clock.now())
+    }
+
+    /// Does the background work, until the node has left the ring for good or finds that it has none.
+    pub async fn run(&self) -> Result<(), NoRing> {
         // No peer may hear of an identity that a crash could still take away.
         self.store.flush().await;
         tokio::select! {
             biased;
             _ = self.detect_failures() => {}
             _ = self.probe_links() => {}
-            _ = self.seek_ring() => {}
+            no_ring = self.seek_ring() => return Err(no_ring),
             _ = self.rewatch_when_ring_changes() => {}
             _ = self.expire_leases() => {}
             () = self.hand_off() => {}
@@ -120,6 +129,7 @@ impl Node {
             _ = self.maintain() => {}
         }
         self.store.flush().await;
+        Ok(())
     }
 
     /// The node's place on the circle.
@@ -157,18 +167,23 @@ impl Node {
         if self.clock.trusted().is_err() {
             return Err(NotReady::ClockAstray { offset_ms: self.clock.offset_ms() });
         }
-        match self.membership.view().me.stage {
+        let view = self.membership.view();
+        let (members, up) = self.links.attendance(&view);
+        match view.me.stage {
             Stage::Seeking | Stage::Founding => Err(NotReady::Seeking),
-            Stage::Joining => Err(NotReady::Joining),
+            _ if self.membership.awaits_fellow() => Err(NotReady::NoFellow),
+            _ if 2 * up <= members => Err(NotReady::NoMajority { up, members }),
+            Stage::Joining | Stage::Claiming => Err(NotReady::Joining),
             Stage::Leaving | Stage::Gone => Err(NotReady::Leaving),
             Stage::Serving if self.probe_rounds.count() == 0 => Err(NotReady::Starting),
             Stage::Serving => Ok(()),
         }
     }
 
-    /// How clients reach the members that are up and ready.
+    /// How clients reach the members that are up and ready, and have said.
     pub fn public_urls(&self) -> Vec<String> {
-        self.serving_members().iter().map(|member| member.public_url.clone()).collect()
+        let urls = self.serving_members().into_iter().map(|member| member.public_url.clone());
+        urls.filter(|url| !url.is_empty()).collect()
     }
 
     /// A length of time within a quarter of `mean`, so that nodes do not act in step.

@@ -43,6 +43,11 @@ impl Timestamp {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 
+    /// The last moment before this one.
+    pub const fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+
     /// The first moment after this one.
     pub const fn next(self) -> Self {
         Self(self.0.saturating_add(1))

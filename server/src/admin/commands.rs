@@ -24,7 +24,7 @@ pub(super) async fn block(
     body: Bytes,
 ) -> Result<Response, Failure> {
     let Block { key, blocked } = parse(&body)?;
-    let degraded = admin.node.set_blocked(key, blocked).await?.degraded;
+    let degraded = admin.node.set_blocked(key, blocked, Default::default()).await?.degraded;
     tracing::info!(%key, degraded, "the operator {} a key", if blocked { "blocked" } else { "unblocked" });
     Ok(json_response(&Blocked { degraded }))
 }
@@ -34,7 +34,7 @@ pub(super) async fn forget(
     body: Bytes,
 ) -> Result<StatusCode, Failure> {
     let Forget { id } = parse(&body)?;
-    admin.node.forget(id).await?;
+    admin.node.forget(id, false).await?;
     tracing::info!(member = %id, "the operator retired a member");
     Ok(StatusCode::NO_CONTENT)
 }

@@ -22,20 +22,21 @@ pub(super) async fn export(State(admin): State<Arc<Admin>>) -> Response {
     tracing::info!("the operator began an export");
     let mut first = Vec::new();
     write_line(&mut first, &Mark::Begin { format: FORMAT });
-    let pages = stream::unfold(Some((admin.node.export(), 0)), async |progress| {
-        let (mut export, rows) = progress?;
-        let mut lines = Vec::new();
-        let last = match next_page(&mut export).await {
-            Ok(Some(page)) => {
-                page.iter().for_each(|row| write_line(&mut lines, row));
-                return Some((lines, Some((export, rows + page.len() as u64))));
-            }
-            Ok(None) => Mark::End { rows, degraded: export.is_degraded() },
-            Err(error) => Mark::Failed { reason: error.to_string() },
-        };
-        write_line(&mut lines, &last);
-        Some((lines, None))
-    });
+    let pages =
+        stream::unfold(Some((admin.node.export(Default::default()), 0)), async |progress| {
+            let (mut export, rows) = progress?;
+            let mut lines = Vec::new();
+            let last = match next_page(&mut export).await {
+                Ok(Some(page)) => {
+                    page.iter().for_each(|row| write_line(&mut lines, row));
+                    return Some((lines, Some((export, rows + page.len() as u64))));
+                }
+                Ok(None) => Mark::End { rows, degraded: export.is_degraded() },
+                Err(error) => Mark::Failed { reason: error.to_string() },
+            };
+            write_line(&mut lines, &last);
+            Some((lines, None))
+        });
     json_lines(stream::iter([first]).chain(pages))
 }
 

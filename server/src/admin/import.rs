@@ -93,7 +93,7 @@ fn explain(expected: &str, error: &serde_json::Error) -> String {
 async fn store(node: &Node, row: Row) -> Result<Line, String> {
     let mut delays = RETRY_DELAYS.into_iter();
     loop {
-        match (node.import(row.clone()).await, delays.next()) {
+        match (node.import(row.clone(), Default::default()).await, delays.next()) {
             (Ok(Some(stored)), _) => return Ok(Line::Stored { degraded: stored.degraded }),
             (Ok(None), _) => return Ok(Line::Expired),
             (Err(Error::Unavailable | Error::OutcomeUnknown), Some(delay)) => sleep(delay).await,

@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod elect;
+mod init;
 mod serve;
 mod signals;
 
@@ -23,6 +24,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Args>),
+    Init(init::Args),
     #[command(flatten)]
     Client(Box<client::Command>),
     Elect(elect::Args),
@@ -65,6 +67,7 @@ fn without_blank_variable(arg: clap::Arg) -> clap::Arg {
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(args) => serve::run(*args),
+        Command::Init(args) => init::run(&args),
         Command::Client(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(client::run(*command))

@@ -5,11 +5,13 @@ mod port;
 mod settings;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use keyquay_node::{Node, Store, SystemClock};
+use keyquay_node::{NoRing, Node, Store, SystemClock};
+use keyquay_protocol::NodeId;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -36,7 +38,7 @@ pub(crate) struct Running {
     node: Node,
     store: Arc<SledStore>,
     /// The node's background work.
-    upkeep: JoinHandle<()>,
+    upkeep: JoinHandle<Result<(), NoRing>>,
     ring: Option<(Arc<Links<Node>>, JoinHandle<()>)>,
     listeners: JoinSet<()>,
     /// Cancelled once the node has left its ring for good.
@@ -108,10 +110,7 @@ impl Running {
             addresses,
             upkeep: tokio::spawn({
                 let (node, left) = (node.clone(), left.clone());
-                async move {
-                    node.run().await;
-                    left.cancel();
-                }
+                async move { node.run().await.inspect(|()| left.cancel()) }
             }),
             node,
             store,
@@ -175,7 +174,7 @@ impl Running {
 
     /// Resolves when the node has left its ring for good, or its background work has failed.
     pub(crate) async fn finished(&mut self) -> anyhow::Result<()> {
-        (&mut self.upkeep).await.context("the node's background work has failed")
+        Ok((&mut self.upkeep).await.context("the node's background work has failed")??)
     }
 
     /// Goes on serving for `delay` with `/readyz` failing, so that a load balancer can notice. Then
@@ -196,6 +195,15 @@ impl Running {
         }
         self.store.flush().await;
     }
+}
+
+/// Makes `data_dir` that of the first member of a new ring.
+pub(crate) fn found_ring(data_dir: &Path) -> anyhow::Result<NodeId> {
+    let storage =
+        StorageConfig { data_dir: data_dir.into(), capacity_bytes: 0, cache_bytes: 1 << 20 };
+    // Dropping the store flushes it.
+    Node::found_ring(Arc::new(SledStore::open(&storage)?), &SystemClock, rand::make_rng())
+        .with_context(|| format!("cannot found a ring in {data_dir:?}"))
 }
 
 /// Binds the peer port, and tells `config` how the node is reached and whom it joins.

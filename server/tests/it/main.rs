@@ -13,6 +13,7 @@ mod deploy;
 mod durability;
 mod elect;
 mod fairness;
+mod founding;
 mod gateway;
 mod lifecycle;
 mod peers;

@@ -134,7 +134,7 @@ async fn variables_are_read_in_any_case_with_stray_space_and_flags_override_them
 
 #[tokio::test]
 async fn with_port_zero_the_real_addresses_are_printed_and_a_json_log_is_all_json() {
-    let mut node = Process::new(&["--log-format", "json"]).with_peer_port();
+    let mut node = Process::new(&["--log-format", "json"]).founding_ring();
     for flag in ["--listen", "--sunrpc-listen", "--peer-listen"] {
         node.command().args([flag, "127.0.0.1:0"]);
     }
@@ -160,7 +160,7 @@ async fn a_node_that_is_ready_listens_on_every_port() {
     let mut slowed = shielded("strace");
     slowed.args(["-D", "-f", "-e", "trace=listen", "-e", "inject=listen:delay_enter=300ms"]);
     slowed.arg(env!("CARGO_BIN_EXE_keyquay"));
-    let mut node = Process::run_by(slowed, &[]).with_peer_port().with_admin_port();
+    let mut node = Process::run_by(slowed, &[]).founding_ring().with_admin_port();
     node.restart().await;
 
     for address in [node.peer_address(), node.sunrpc_address()] {

@@ -54,8 +54,8 @@ impl Count {
     }
 
     pub(super) fn is_majority(&self) -> bool {
-        2 * self.view.ring.iter().filter(|member| self.reached(member)).count()
-            > self.view.ring.len()
+        2 * self.view.voters.iter().filter(|member| self.reached(member)).count()
+            > self.view.voters.len()
     }
 
     /// The replicas of each range of keys, all the way round the circle.

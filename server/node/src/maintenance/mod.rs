@@ -41,6 +41,7 @@ impl Node {
             never = self.seek_leader() => never,
             never = self.tend_waves() => never,
             never = self.retire_lost_members() => never,
+            never = self.drop_lost_newcomers() => never,
             never = self.run_canary() => never,
         }
     }

@@ -49,6 +49,16 @@ impl Plain {
         Self { lives: vec![Life { stored_at, expires_at }], value: Some(value), ..never_removed }
     }
 
+    /// The same put, with the entry's earlier lives ended by a remove just below its stamp.
+    pub(crate) fn replacing(self) -> Self {
+        Self { removed_at: self.stamp().previous(), ..self }
+    }
+
+    /// Whether the latest put was [`Self::replacing`].
+    pub(crate) fn is_replacing(&self) -> bool {
+        self.removed_at.next() == self.stamp()
+    }
+
     pub(crate) fn remove(
         (secret_hash, value_hash): (Digest, Digest),
         removed_at: Timestamp,

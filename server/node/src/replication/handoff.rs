@@ -7,6 +7,7 @@
 //!
 //! Each step starts from the member list and the table alone, so a crash anywhere loses only time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,17 +57,22 @@ impl Node {
                 pulled.push((span, replicas));
             }
         }
-        let pulled = self.still_current(pulled, |then, now| {
-            // With no holder to ask, nothing was pulled, which is right only if there still is none.
-            then.has_same_owners(now) && (then.has_holder() || !now.has_holder())
-        });
+        if !pulled.is_empty() && view.me.stage.is_joining() && view.me.holds.is_empty() {
+            self.amend_in_life(view, |me| me.stage = Stage::Claiming);
+            let ranges: Vec<Replicas> = pulled.iter().map(|(_, it)| it.clone()).collect();
+            if !self.sync_with_holders(&ranges).await {
+                return;
+            }
+        }
+        let pulled = self.still_current(pulled, Replicas::has_same_owners);
         if !pulled.is_empty() {
             self.store.flush().await;
             self.amend_in_life(view, |me| me.holds.extend(pulled));
+            self.store.flush().await;
         }
 
         let view = self.membership.view();
-        if view.me.stage == Stage::Joining
+        if view.me.stage.is_joining()
             && without(&view.owned, &view.me.holds).is_empty()
             && self.has_checked_clock()
         {
@@ -90,6 +96,22 @@ impl Node {
             }
         }
         replicas.is_quorum_of_holders(sources.into_iter()).then_some(()).ok_or(Incomplete)
+    }
+
+    /// Whether member lists could be exchanged with a majority of the holders of each of `ranges`.
+    pub(crate) async fn sync_with_holders(&self, ranges: &[Replicas]) -> bool {
+        let seats = ranges.iter().flat_map(|range| &range.seats).filter(|seat| seat.holds);
+        let holders: BTreeMap<_, _> = seats.map(|seat| (seat.member.id, &seat.member)).collect();
+        let syncs = holders.into_iter().map(async |(id, holder)| {
+            let is_synced = id == self.id()
+                || (self.links.to(id).is_up() && self.sync_roster(holder).await.is_ok());
+            is_synced.then_some(id)
+        });
+        let synced = join_all(syncs.collect::<Vec<_>>()).await;
+        ranges.iter().all(|range| {
+            let seats = range.seats.iter();
+            range.is_quorum_of_holders(seats.filter(|seat| synced.contains(&Some(seat.member.id))))
+        })
     }
 
     fn is_holder(&self, member: &Member, span: &Span) -> bool {
@@ -199,7 +221,8 @@ impl Node {
     /// Amends this node's record, unless it has been retired since `view`.
     fn amend_in_life(&self, view: &View, change: impl FnOnce(&mut Member)) {
         self.amend(|me| {
-            if (me.life, me.stage) == (view.me.life, view.me.stage) {
+            if me.life == view.me.life && (me.stage == view.me.stage || me.stage == Stage::Claiming)
+            {
                 change(me);
             }
         });

@@ -21,12 +21,12 @@ const MAX_PLACEMENTS: usize = 16;
 /// How many replicas a caller insists on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Consistency {
-    /// A majority, or failing that whoever answers, in which case the reply says `degraded`.
-    #[default]
-    Available,
     /// A majority, or an error.
+    #[default]
     Quorum,
-    /// A get reads a single replica. A write is as with `Available`.
+    /// A majority, or failing that whoever answers, in which case the reply says `degraded`.
+    Available,
+    /// A get reads a single replica. A write is as with `Quorum`.
     One,
 }
 
@@ -58,7 +58,7 @@ enum Miss {
 
 impl Node {
     pub(super) async fn consult(&self, key: Key, errand: &Errand, count: Counting) -> Heard {
-        for _ in 0..MAX_PLACEMENTS {
+        for _ in (0..MAX_PLACEMENTS).take_while(|_| !self.membership.awaits_fellow()) {
             let view = self.membership.view();
             if let Some(mut heard) = self.poll(key, view.replicas(key), errand, count).await {
                 // The other side of a partition may have retired us, and moved the key.
@@ -75,7 +75,10 @@ impl Node {
         key: Key,
         consistency: Consistency,
     ) -> Result<(), Error> {
-        if consistency != Consistency::Quorum {
+        if self.membership.awaits_fellow() {
+            return Err(Error::Unavailable);
+        }
+        if consistency == Consistency::Available {
             return Ok(());
         }
         let view = self.membership.view();

@@ -154,7 +154,7 @@ impl Node {
 impl Consistency {
     /// A read on which a write depends is never from a single replica.
     pub(crate) fn for_writing(self) -> Self {
-        if self == Self::One { Self::Available } else { self }
+        if self == Self::One { Self::Quorum } else { self }
     }
 }
 

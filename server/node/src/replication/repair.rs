@@ -45,7 +45,7 @@ pub(crate) struct Incomplete;
 pub(crate) struct CatchUp(AtomicU64);
 
 impl CatchUp {
-    pub(super) fn is_done(&self, view: &View) -> bool {
+    pub(crate) fn is_done(&self, view: &View) -> bool {
         self.0.load(Ordering::Relaxed) == view.neighbourhood
     }
 }

@@ -59,8 +59,14 @@ impl Node {
             return None;
         }
         match errand {
-            Errand::Read { .. } => answer.catching_up = !self.catch_up.is_done(&view),
-            Errand::Write(_) => self.store.flush().await,
+            Errand::Read { selection, .. } => {
+                answer.catching_up = !self.catch_up.is_done(&view);
+                // Nobody is shown what a crash could undo.
+                if matches!(selection, Selection::Range { .. }) || self.table.is_unflushed(key) {
+                    self.table.flush().await;
+                }
+            }
+            Errand::Write(_) => self.table.flush().await,
         }
         Some(answer)
     }

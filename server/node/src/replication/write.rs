@@ -37,9 +37,11 @@ impl Node {
         &self,
         key: Key,
         rows: impl Into<Arc<[Row]>>,
+        consistency: Consistency,
     ) -> Result<Written, Error> {
+        self.check_quorum_is_up(key, consistency)?;
         let (rows, heard) = self.spread(key, rows.into(), Counting::Stored).await;
-        self.judge_write(rows, &heard, Consistency::Available)
+        self.judge_write(rows, &heard, consistency)
     }
 
     fn judge_write(
@@ -51,7 +53,7 @@ impl Node {
         if heard.votes == 0 && !heard.answers.is_empty() {
             return Err(Error::OverCapacity { retry_after: Error::RETRY_WHEN_FULL });
         }
-        if heard.votes == 0 || (heard.degraded && consistency == Consistency::Quorum) {
+        if heard.votes == 0 || (heard.degraded && consistency != Consistency::Available) {
             return Err(Error::OutcomeUnknown);
         }
         self.count_if_degraded(heard.degraded);

@@ -81,9 +81,10 @@ impl RingClock {
     }
 
     /// A stamp later than `above` and than every stamp before it, and no earlier than `now`.
+    /// The microsecond before it is left free, for the remove with which a put sets a value's life.
     pub(crate) fn stamp(&self, now: Timestamp, above: Timestamp) -> Timestamp {
         let mut last = self.last_stamp.lock();
-        *last = now.max(above.max(*last).next());
+        *last = now.max(above.max(*last).next().next());
         *last
     }
 
@@ -161,7 +162,7 @@ mod tests {
     async fn stamps_rise_though_the_clock_falls() {
         let clock = clock(0, &[]);
         assert_eq!(clock.stamp(at(10), at(5)), at(10));
-        assert_eq!(clock.stamp(at(3), at(5)), at(10).next());
-        assert_eq!(clock.stamp(at(3), at(20)), at(20).next());
+        assert_eq!(clock.stamp(at(3), at(5)), at(10).next().next());
+        assert_eq!(clock.stamp(at(3), at(20)), at(20).next().next());
     }
 }

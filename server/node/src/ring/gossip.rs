@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::membership::found;
 use super::{Member, Members, Reach, RosterDigest, Stage};
+use crate::circle::{Spans, WHOLE};
 use crate::message::{Ask, News, Said};
-use crate::{Node, Unreachable};
+use crate::{NoRing, Node, Unreachable};
 
 /// How often a link in doubt is probed.
 const DOUBT_INTERVAL: Duration = Duration::from_millis(500);
@@ -33,6 +34,16 @@ impl Node {
     }
 
     /// Takes away `member`'s place for good, so that its copies are made elsewhere.
+    /// This node adopts, as empty, any range that is left with no holder.
+    pub(crate) fn retire_with_loss(&self, member: &Member) {
+        if member.stage != Stage::Gone {
+            self.retire(member);
+        }
+        let view = self.membership.view();
+        let held: Spans = view.ring.iter().flat_map(|it| it.holds.iter().cloned()).collect();
+        self.amend(|me| me.holds.extend(held.gaps(&WHOLE)));
+    }
+
     pub(crate) fn retire(&self, member: &Member) {
         let gone = Arc::new(member.gone(self.now()));
         self.learn(std::slice::from_ref(&gone));
@@ -73,7 +84,9 @@ impl Node {
             let view = self.membership.view();
             let is_gone = |id| view.member(id).is_some_and(|member| member.stage == Stage::Gone);
             self.links.retain(|id| view.member(id).is_some() && !is_gone(id));
-            self.clock.set_voters(view.me.stage < Stage::Serving, |id| !is_gone(id));
+            self.clock.set_voters(view.me.stage.is_outside() || view.me.stage.is_joining(), |id| {
+                !is_gone(id)
+            });
 
             let mut links: Vec<_> = view.others().map(|m| (m, self.links.to(m.id))).collect();
             links.sort_by_key(|(_, link)| link.last_probe);
@@ -96,17 +109,24 @@ impl Node {
 
     /// Finds a ring through the seeds, or founds one with them. Afterwards it goes on trying the
     /// seeds and the addresses of lost members, so that rings that have split become one again.
-    pub(crate) async fn seek_ring(&self) -> ! {
+    pub(crate) async fn seek_ring(&self) -> NoRing {
         loop {
             let view = self.membership.view();
             let lost = view.others().filter(|member| !self.links.to(member.id).is_up());
             let addresses = self.config.seeds.iter().chain(lost.map(|member| &member.address));
             let answered = join_all(addresses.map(|address| self.meet(address))).await;
 
-            if self.membership.view().me.stage.is_outside() {
-                if answered.iter().take(self.config.seeds.len()).all(Result::is_ok) {
-                    self.offer_to_found();
+            let seeds = &answered[..self.config.seeds.len()];
+            let is_outside = self.membership.view().me.stage.is_outside();
+            if seeds.iter().all(|others| *others == Ok(0)) {
+                if is_outside {
+                    return NoRing;
                 }
+                self.membership.names_only_itself();
+            } else if is_outside && seeds.iter().all(Result::is_ok) {
+                self.offer_to_found();
+            }
+            if is_outside || self.membership.awaits_fellow() {
                 sleep(SEEK_INTERVAL).await;
             } else {
                 sleep(self.jitter(RESEEK_INTERVAL)).await;
@@ -130,10 +150,13 @@ impl Node {
         }));
     }
 
-    async fn meet(&self, address: &str) -> Result<(), Unreachable> {
+    /// Says how many other nodes are at `address`.
+    async fn meet(&self, address: &str) -> Result<usize, Unreachable> {
         let found = timeout(DISCOVER_TIMEOUT, self.transport.discover(address)).await;
         let view = self.membership.view();
-        for id in found.map_err(|_| Unreachable)??.into_iter().filter(|id| *id != view.me.id) {
+        let mut others = found.map_err(|_| Unreachable)??;
+        others.retain(|id| *id != view.me.id);
+        for id in others.iter().copied() {
             // Probes already keep us in step with members of our own ring.
             let known =
                 view.member(id).filter(|m| m.stage.is_in_ring() && self.links.to(id).is_up());
@@ -144,7 +167,7 @@ impl Node {
                 self.sync_roster(&stranger).await?;
             }
         }
-        Ok(())
+        Ok(others.len())
     }
 
     /// Enough of a record to call a node that we know only by its address.

@@ -59,12 +59,18 @@ impl Links {
         self.links.lock().get(&member).copied().unwrap_or_default()
     }
 
+    /// How many members count towards a majority of the ring, and how many of those are up.
+    pub(crate) fn attendance(&self, view: &View) -> (usize, usize) {
+        let links = self.links.lock();
+        let down = links.iter().filter(|(_, link)| !link.is_up());
+        let down = down.filter(|(id, _)| view.voters.iter().any(|voter| voter.id == **id)).count();
+        (view.voters.len(), view.voters.len() - down)
+    }
+
     /// Whether most of the ring is up, as seen from here.
     pub(crate) fn see_majority(&self, view: &View) -> bool {
-        let links = self.links.lock();
-        let in_ring = |id: NodeId| view.member(id).is_some_and(|member| member.stage.is_in_ring());
-        2 * links.iter().filter(|(id, link)| !link.is_up() && in_ring(**id)).count()
-            < view.ring.len()
+        let (members, up) = self.attendance(view);
+        2 * up > members
     }
 
     pub(super) fn update(&self, member: NodeId, change: impl FnOnce(&mut Link)) {

@@ -1,6 +1,7 @@
 //! This node's identity and its copy of the member list, kept with its data.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use keyquay_protocol::{Digest, NodeId};
 use parking_lot::{Mutex, RwLock};
@@ -10,7 +11,7 @@ use super::roster::{Member, Roster, Stage};
 use super::view::View;
 use crate::circle::{Spans, WHOLE};
 use crate::signal::Signal;
-use crate::{Config, OpenError, Store, Timestamp};
+use crate::{Config, NoRing, OpenError, Store, Timestamp};
 
 /// What the store keeps for us. Its encoding is part of the storage format.
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub(crate) struct Membership {
     editing: Mutex<()>,
     /// Raised when the view has changed.
     pub changed: Signal,
+    /// Whether a seed is, or may yet turn out to be, another node.
+    names_another: AtomicBool,
 }
 
 impl Membership {
@@ -53,7 +56,12 @@ impl Membership {
                 holds: Spans::new(),
             })
         });
+        let names_another = config.other_seeds().next().is_some();
+        if me.stage.is_outside() && config.peer_address.is_some() && !names_another {
+            return Err(NoRing.into());
+        }
         let membership = Self {
+            names_another: AtomicBool::new(names_another),
             identity,
             replicas: config.replicas,
             store,
@@ -72,6 +80,34 @@ impl Membership {
             }
         });
         Ok(membership)
+    }
+
+    /// Makes an empty store that of a ring's first member.
+    pub(crate) fn found_ring(
+        store: Arc<dyn Store>,
+        identity: [u8; 32],
+        now: Timestamp,
+    ) -> Result<NodeId, OpenError> {
+        if let Some(state) = store.load_state() {
+            let saved: Saved =
+                postcard::from_bytes(&state).map_err(|_| OpenError::UnreadableState)?;
+            if saved.roster.iter().any(|member| !member.stage.is_outside()) {
+                return Err(OpenError::AlreadyFounded);
+            }
+        }
+        Ok(Self::open(store, &Config::default(), identity, now)?.view().me.id)
+    }
+
+    /// Whether this node names another, and has never met one. Its directory may then be a copy,
+    /// or from before it joined, so what it holds says nothing about the ring.
+    pub(crate) fn awaits_fellow(&self) -> bool {
+        self.names_another.load(Ordering::Relaxed)
+            && self.view.read().roster.iter().nth(1).is_none()
+    }
+
+    /// Notes that every seed has turned out to be this node.
+    pub(super) fn names_only_itself(&self) {
+        self.names_another.store(false, Ordering::Relaxed);
     }
 
     pub(crate) fn view(&self) -> Arc<View> {
@@ -160,6 +196,7 @@ fn log_changes(old: &Roster, new: &Roster) {
         let now = match member.stage {
             Stage::Seeking | Stage::Founding => continue,
             Stage::Joining => "joining",
+            Stage::Claiming => continue,
             Stage::Serving => "serving",
             Stage::Leaving => "leaving",
             Stage::Gone => "gone",

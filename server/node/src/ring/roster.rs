@@ -20,8 +20,8 @@ const BUCKETS: usize = 16;
 
 pub(crate) type Members = Vec<Arc<Member>>;
 
-/// The stages of a life, in order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The stages of a life, in the order of their encoding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Stage {
     /// Looking for a ring.
     Seeking,
@@ -34,11 +34,17 @@ pub(crate) enum Stage {
     Leaving,
     /// It has left or been retired. The record's version is the time.
     Gone,
+    /// Between joining and serving: it is about to hold a range, so nobody may drop it unasked.
+    Claiming,
 }
 
 impl Stage {
     pub(crate) fn is_in_ring(self) -> bool {
-        matches!(self, Self::Joining | Self::Serving | Self::Leaving)
+        matches!(self, Self::Joining | Self::Claiming | Self::Serving | Self::Leaving)
+    }
+
+    pub(crate) fn is_joining(self) -> bool {
+        matches!(self, Self::Joining | Self::Claiming)
     }
 
     pub(crate) fn is_outside(self) -> bool {
@@ -63,6 +69,12 @@ pub(crate) struct Member {
 impl Member {
     pub(crate) fn peer(&self) -> Peer<'_> {
         Peer { id: self.id, address: &self.address }
+    }
+
+    /// Whether it has a place, and nothing depends on it yet. It counts towards no majority of the
+    /// ring, and is dropped if it goes down.
+    pub(crate) fn is_newcomer(&self) -> bool {
+        self.stage == Stage::Joining && self.holds.is_empty()
     }
 
     /// The record that ends this life.
@@ -135,7 +147,10 @@ impl Roster {
 
     pub(super) fn prune(&mut self, now: Timestamp) {
         let has_ring = self.has_ring();
-        self.0.retain(|_, member| !member.is_needless(has_ring, now));
+        // A node that is left alone remembers that it once had company.
+        if self.iter().filter(|member| member.stage != Stage::Gone).nth(1).is_some() {
+            self.0.retain(|_, member| !member.is_needless(has_ring, now));
+        }
     }
 
     pub(super) fn digest(&self) -> RosterDigest {

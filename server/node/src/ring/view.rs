@@ -11,7 +11,7 @@ use std::sync::Arc;
 use keyquay_protocol::{Key, NodeId};
 
 use super::roster::{Member, Members, Roster, RosterDigest, Stage};
-use crate::circle::{Edge, Span, Spans, WHOLE, watershed};
+use crate::circle::{Edge, Span, Spans, WHOLE, first_key, watershed};
 use crate::table::Duties;
 
 /// One of a key's replicas: an owner, a holder, or both.
@@ -42,10 +42,6 @@ impl Replicas {
             && self.owners().count() == other.owners().count()
     }
 
-    pub(crate) fn has_holder(&self) -> bool {
-        self.seats.iter().any(|seat| seat.holds)
-    }
-
     pub(crate) fn is_quorum<'a>(&self, seats: impl Iterator<Item = &'a Seat> + Clone) -> bool {
         seats.clone().filter(|seat| seat.owns).count() >= self.owners_needed
             && self.is_quorum_of_holders(seats)
@@ -63,6 +59,8 @@ pub(crate) struct View {
     pub me: Arc<Member>,
     /// The members that are joining, serving or leaving, in id order.
     pub ring: Members,
+    /// Those of them that count towards a majority of the ring.
+    pub voters: Members,
     pub duties: Duties,
     /// All the keys of which this node is an owner.
     pub owned: Spans,
@@ -84,6 +82,7 @@ impl View {
         let mut view = Self {
             digest: roster.digest(),
             cells: cells(&placed),
+            voters: ring.iter().filter(|member| !member.is_newcomer()).cloned().collect(),
             duties: Duties::default(),
             owned: Spans::new(),
             neighbourhood: 0,
@@ -139,8 +138,28 @@ impl View {
             placement,
             owners_needed: owners / 2 + 1,
             // A retired holder may have been in a write's majority, so it still raises the bar.
-            holders_needed: (holders.max(self.replicas) / 2 + 1).min(holders),
+            holders_needed: (holders.max(self.replicas) / 2 + 1).min(holders).max(1),
         }
+    }
+
+    /// The keys that `member` holds, and of which the other holders that are up might lack an
+    /// acknowledged write. `is_repaired` says of a key with few holders that none is missing.
+    pub(crate) fn at_risk_without(
+        &self,
+        member: &Member,
+        is_up: impl Fn(&Member) -> bool,
+        is_repaired: impl Fn(usize) -> bool,
+    ) -> Spans {
+        let is_at_risk = |span: &Span| {
+            let mut seats = self.replicas(first_key(span)).seats;
+            seats.retain(|seat| seat.holds);
+            let majority = seats.len().max(self.replicas) / 2 + 1;
+            let written_to =
+                if is_repaired(seats.len()) { seats.len() } else { seats.len().max(self.replicas) };
+            let left = seats.iter().filter(|s| s.member.id != member.id && is_up(&s.member));
+            left.count() <= written_to.saturating_sub(majority)
+        };
+        self.segments(&member.holds).into_iter().filter(is_at_risk).collect()
     }
 
     /// Cuts `spans` wherever the owners or the holders change.

@@ -5,6 +5,7 @@ mod operator;
 mod put;
 mod records;
 mod remove;
+mod replace;
 
 pub use get::{Entry, Page, Query};
 pub use operator::{Export, OperatorError};

@@ -32,7 +32,8 @@ impl Node {
         let grant = self.admit(caller, id, value.len(), retention, Timestamp::ZERO).await?;
         let row =
             Row::immutable(value, grant.stamp, grant.now + ttl.as_duration()).over(grant.held);
-        Ok(Stored::new(ttl.as_secs(), &self.write(id.key, [row], caller.consistency).await?))
+        let written = self.write(id.key, [row], caller.consistency).await?;
+        Ok(Stored::new(written.rows[0].expires_at().since(grant.now), &written))
     }
 
     /// Gets the value whose SHA-256 is `hash`.
@@ -84,7 +85,7 @@ impl Node {
         Ok(Stored {
             replaced: replaced.into(),
             degraded: degraded || written.degraded,
-            ..Stored::new(ttl.as_secs() as u32, &written)
+            ..Stored::new(ttl, &written)
         })
     }
 
@@ -108,8 +109,8 @@ impl Node {
             Ok(Found { record, degraded })
         };
         let is_news = |found: &Found<SignedRecord>| match &found.record {
-            Some(record) => Some(record.seq) > after,
-            None => after.is_some(),
+            Some(record) => Ok(Some(record.seq) > after),
+            None => Ok(after.is_some()),
         };
         let outlook = |found: &Found<SignedRecord>| {
             found.record.as_ref().map(|record| (1, Timestamp::from_secs(record.expires_at)))

@@ -58,6 +58,13 @@ impl MemoryStore {
         Self(Arc::new(Mutex::new(Disk { flush_time: disk.flush_time, ..found })))
     }
 
+    /// Makes all that has been written durable, in no time.
+    pub fn flush_now(&self) {
+        let disk = &mut *self.0.lock();
+        disk.flushed += disk.unflushed.len();
+        disk.unflushed.drain(..).for_each(|change| disk.durable.apply(change));
+    }
+
     /// Makes each flush take `time`.
     pub fn set_flush_time(&self, time: Duration) {
         self.0.lock().flush_time = time;

@@ -10,15 +10,18 @@ mod ledger;
 mod query;
 #[cfg(test)]
 mod tests;
+mod unflushed;
 
 use std::sync::Arc;
 
 pub(crate) use digest::Cutoff;
 use index::{Card, Index};
+use keyquay_protocol::Key;
 pub(crate) use ledger::Duties;
 use ledger::Ledger;
 use parking_lot::RwLock;
 pub(crate) use query::{Fingerprints, Listing, Selection};
+use unflushed::Unflushed;
 
 use crate::admission::{Admission, Budget};
 use crate::record::{EntryId, Row, RowId};
@@ -34,6 +37,7 @@ pub(crate) struct Table {
     store: Arc<dyn Store>,
     capacity_bytes: u64,
     state: RwLock<State>,
+    unflushed: Unflushed,
 }
 
 struct State {
@@ -82,7 +86,19 @@ impl Table {
             }
         }
         superseded.into_iter().for_each(|slot| store.erase(slot));
-        Ok(Self { store, capacity_bytes, state: RwLock::new(state) })
+        Ok(Self { store, capacity_bytes, state: RwLock::new(state), unflushed: Unflushed::new() })
+    }
+
+    /// Waits until every change so far is on the disk.
+    pub(crate) async fn flush(&self) {
+        let changes = self.unflushed.changes();
+        self.store.flush().await;
+        self.unflushed.note_flushed(changes);
+    }
+
+    /// Whether a crash might undo a change to `key`.
+    pub(crate) fn is_unflushed(&self, key: Key) -> bool {
+        self.unflushed.includes(key)
     }
 
     /// Merges `offered` into what is held. Only a change that adds bytes can be refused.
@@ -127,6 +143,7 @@ impl Table {
         if let Some(old) = old {
             self.store.erase(old.slot);
         }
+        self.unflushed.note_change(id.key);
         state.replace(id, old, card);
         Merged { newer, changed: true, full: false }
     }

@@ -25,9 +25,6 @@ pub(crate) const MAX_WATCHERS_PER_CLIENT: usize = 128;
 /// How long a watcher goes without reading again.
 const RENEWAL: Duration = Duration::from_secs(10);
 
-/// How soon it reads again when no replica could be reached.
-const RETRY: Duration = Duration::from_secs(1);
-
 /// The least time between a watcher's reads, so that a busy key cannot multiply the node's work.
 fn pause_after_reading(entries: usize) -> Duration {
     Duration::from_millis(5) + Duration::from_micros(100) * entries as u32

@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use keyquay_protocol::{Key, MAX_PAGE_ENTRIES};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::topics::Subscription;
-use super::{RENEWAL, RETRY, pause_after_reading};
+use super::{RENEWAL, pause_after_reading};
 use crate::{Caller, Consistency, Entry, Error, Node, Query};
 
 /// Something that happened to a watched key.
@@ -42,7 +42,7 @@ pub struct Watch {
     subscription: Subscription,
     told: Arc<Snapshot>,
     events: VecDeque<Event>,
-    /// A reading without a majority is passed over.
+    /// A reading without a majority ends the watch, so that its client tries elsewhere.
     needs_quorum: bool,
     failed: bool,
 }
@@ -51,9 +51,10 @@ impl Node {
     /// Starts to watch `key`.
     pub async fn watch(&self, caller: &Caller, key: Key) -> Result<Watch, Error> {
         let subscription = self.subscribe(&caller.client, key)?;
-        let told = Box::pin(subscription.read(caller.consistency.for_writing())).await?;
-        let events = told.entries.iter().cloned().map(Event::Put).chain([Event::Ready]).collect();
         let needs_quorum = caller.consistency == Consistency::Quorum;
+        let consistency = if needs_quorum { Consistency::Quorum } else { Consistency::Available };
+        let told = Box::pin(subscription.read(consistency)).await?;
+        let events = told.entries.iter().cloned().map(Event::Put).chain([Event::Ready]).collect();
         Ok(Watch { subscription, told, events, needs_quorum, failed: false })
     }
 }
@@ -74,12 +75,12 @@ impl Watch {
             }
             // Boxed so that an idle watch is small.
             match Box::pin(self.subscription.reading_after(&self.told)).await {
-                Ok(reading) if reading.degraded && self.needs_quorum => sleep(RETRY).await,
-                Ok(reading) => self.catch_up_with(reading),
-                Err(Error::Unavailable) => sleep(RETRY).await,
-                Err(error) => {
+                Ok(reading) if !(reading.degraded && self.needs_quorum) => {
+                    self.catch_up_with(reading);
+                }
+                outcome => {
                     self.failed = true;
-                    return Some(Err(error));
+                    return Some(Err(outcome.err().unwrap_or(Error::Unavailable)));
                 }
             }
         }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use keyquay_protocol::{Digest, Key, MAX_WAIT};
 use tokio::time::{Instant, sleep};
 
-use super::{RENEWAL, RETRY, pause_after_reading};
-use crate::{Caller, Error, Node, Page, Query, Timestamp};
+use super::{RENEWAL, pause_after_reading};
+use crate::{Caller, Error, Node, Order, Page, Query, Timestamp};
 
 /// What a get waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Until {
-    /// This many values are there, or more than a page holds.
+    /// This many values are there.
     AtLeast(usize),
     /// The page's version is no longer this.
     DiffersFrom(Digest),
@@ -31,8 +31,12 @@ impl Node {
         let counted = Query { limit, ..*query };
         let read = |watching| self.read_page(&counted, caller.consistency, watching);
         let is_met = |page: &Page| match until {
-            Until::AtLeast(count) => page.entries.len() >= count || page.cursor.is_some(),
-            Until::DiffersFrom(version) => page.version() != version,
+            Until::AtLeast(count) if page.entries.len() >= count => Ok(true),
+            Until::DiffersFrom(version) if page.version() != version => Ok(true),
+            // Every new value changes the newest page. Any other could miss one.
+            Until::DiffersFrom(_) if query.order == Order::Newest => Ok(false),
+            _ if page.cursor.is_some() => Err(Error::TooLargeToWait),
+            _ => Ok(false),
         };
         let outlook = |page: &Page| {
             Some((page.entries.len(), page.entries.iter().map(|e| e.expires_at).min()?))
@@ -49,13 +53,13 @@ impl Node {
         key: Key,
         wait: Duration,
         read: impl Fn(bool) -> F,
-        is_met: impl Fn(&T) -> bool,
+        is_met: impl Fn(&T) -> Result<bool, Error>,
         outlook: impl Fn(&T) -> Option<(usize, Timestamp)>,
     ) -> Result<T, Error> {
         let deadline = Instant::now() + wait.min(MAX_WAIT);
         // Reads are boxed so that a get is small while it waits.
         let first = Box::pin(read(false)).await?;
-        if wait.is_zero() || is_met(&first) {
+        if wait.is_zero() || is_met(&first)? {
             return Ok(first);
         }
         drop(first);
@@ -64,17 +68,15 @@ impl Node {
         let hints = &subscription.topic.hints;
         loop {
             let seen = hints.count();
-            let found = Box::pin(read(true)).await;
+            let found = Box::pin(read(true)).await?;
             let left = deadline.saturating_duration_since(Instant::now());
-            let (entries, quiet) = match found {
-                _ if left.is_zero() || self.topics.have_ended() => return found,
-                Err(Error::Unavailable) => (0, RETRY),
-                Ok(found) if !is_met(&found) => outlook(&found)
-                    .map_or((0, RENEWAL), |(entries, expiry)| {
-                        (entries, expiry.since(self.now()).min(RENEWAL))
-                    }),
-                found => return found,
-            };
+            if is_met(&found)? || left.is_zero() || self.topics.have_ended() {
+                return Ok(found);
+            }
+            let (entries, quiet) = outlook(&found).map_or((0, RENEWAL), |(entries, expiry)| {
+                (entries, expiry.since(self.now()).min(RENEWAL))
+            });
+            drop(found);
             let pause = pause_after_reading(entries).min(left);
             sleep(pause).await;
             hints.after_or(seen, quiet.min(left).saturating_sub(pause)).await;

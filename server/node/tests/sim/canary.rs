@@ -60,7 +60,9 @@ async fn restarts_lose_nothing_and_the_next_leader_goes_on_counting() {
 async fn values_destroyed_along_with_their_leader_are_missed_and_then_lost() {
     let mut world = ring(3, 1).await;
     let destroyed = world.node(0).status().records;
+    let lost = world.node(0).id();
     world.crash(0);
+    world.node(1).forget(lost, true).await.unwrap();
     world.until("one is missed", 30, |world| report(world).unwrap().missing > 0).await;
     world.until("all have expired", 40, |world| report(world).unwrap().missing == 0).await;
     assert!((1..=destroyed).contains(&report(&world).unwrap().lost));

@@ -186,12 +186,14 @@ async fn a_member_is_retired_only_after_replace_after_and_its_copies_are_made_ag
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_neighbours_that_die_together_are_both_retired() {
+async fn of_neighbours_that_die_together_none_is_retired_until_one_returns() {
     let mut world = World::ring(1, 6, quick_to_replace()).await;
     fill(&world, 50).await;
     world.until("three copies", 30, |world| world.copies() == 150).await;
     let hosts = by_id(&world);
     hosts[..2].iter().for_each(|host| world.crash(*host));
+    assert!(!world.within(40, |world| world.node(hosts[2]).known_members() < 6).await);
+    world.start(hosts[0]);
     world.until("three copies again", 30, |world| world.copies() == 150).await;
 }
 
@@ -218,7 +220,8 @@ async fn the_next_retirement_waits_until_the_copies_of_the_last_are_made() {
 #[tokio::test(start_paused = true)]
 async fn the_minority_side_of_a_partition_retires_nobody() {
     for (seed, minority, majority) in [(1, [0, 1], [2, 3, 4]), (2, [3, 4], [0, 1, 2])] {
-        let world = World::ring(seed, 5, quick_to_replace()).await;
+        // With five copies, the majority may do without both of the others.
+        let world = World::ring(seed, 5, Config { replicas: 5, ..quick_to_replace() }).await;
         agreed_leader(&world, 5).await;
         world.network.partition(&minority, &majority);
         sleep(Duration::from_secs(40)).await;
@@ -234,7 +237,8 @@ async fn the_minority_side_of_a_partition_retires_nobody() {
 
 #[tokio::test(start_paused = true)]
 async fn members_back_from_an_outage_wait_for_those_behind_them() {
-    let config = Config { replace_after: Duration::from_secs(15), ..Config::default() };
+    let config =
+        Config { replace_after: Duration::from_secs(15), replicas: 5, ..Config::default() };
     let mut world = World::ring(1, 5, config).await;
     (2..5).for_each(|host| world.crash(host));
     sleep(Duration::from_secs(40)).await;

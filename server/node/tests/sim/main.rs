@@ -4,6 +4,8 @@
 mod canary;
 mod churn;
 mod leader;
+mod membership;
+mod replace;
 mod ring;
 mod service;
 mod trial;

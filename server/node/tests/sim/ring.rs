@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use keyquay_node::{Caller, Clock, Config, Consistency, Error, NotReady, Query};
+use keyquay_node::{Clock, Config, Error, NotReady, Query};
 use tokio::time::{Instant, sleep};
 
-use crate::world::{World, caller, put, remove, values};
+use crate::world::{World, caller, lenient, put, remove, values};
 
 async fn ring(size: usize) -> World {
     World::ring(1, size, Config::default()).await
@@ -69,16 +69,15 @@ async fn a_silent_node_fails_no_request_and_delays_none_by_two_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_last_survivor_serves_and_says_degraded() {
+async fn the_last_survivor_serves_only_those_who_ask_for_it_and_says_degraded() {
     let mut world = ring(3).await;
     world.crash(1);
     world.crash(2);
     let node = world.node(0);
-    assert!(node.put(&caller(), put("k", "v", 600)).await.unwrap().degraded);
-    let page = node.get(&caller(), &Query::new("k".into())).await.unwrap();
+    assert!(node.put(&lenient(), put("k", "v", 600)).await.unwrap().degraded);
+    let page = node.get(&lenient(), &Query::new("k".into())).await.unwrap();
     assert_eq!((page.entries.len(), page.degraded), (1, true));
-    let strict = Caller { consistency: Consistency::Quorum, ..caller() };
-    assert_eq!(node.get(&strict, &Query::new("k".into())).await, Err(Error::Unavailable));
+    assert_eq!(node.get(&caller(), &Query::new("k".into())).await, Err(Error::Unavailable));
 
     world.start(1);
     world.start(2);
@@ -161,9 +160,9 @@ async fn a_forgotten_member_is_replaced_and_joins_anew_when_it_returns() {
     let mut world = ring(4).await;
     fill(&world, 100).await;
     let lost = world.node(3).id();
-    assert!(world.node(0).forget(lost).await.is_err());
+    assert!(world.node(0).forget(lost, false).await.is_err());
     world.crash(3);
-    world.node(0).forget(lost).await.unwrap();
+    world.node(0).forget(lost, false).await.unwrap();
     world.until("three copies on three nodes", 10, |world| world.copies() == 300).await;
     world.start(3);
     world

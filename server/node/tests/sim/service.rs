@@ -63,11 +63,11 @@ async fn a_root_that_missed_an_unblocking_does_not_refuse_the_key() {
     let (_world, root) = with_stale_root(
         "k",
         async |node| {
-            node.set_blocked("k".into(), true).await.unwrap();
+            node.set_blocked("k".into(), true, Default::default()).await.unwrap();
             assert_eq!(node.put(&caller(), put("k", "v", 60)).await, Err(Error::Blocked));
             assert_eq!(node.get(&caller(), &Query::new("k".into())).await, Err(Error::Blocked));
         },
-        async |node| _ = node.set_blocked("k".into(), false).await.unwrap(),
+        async |node| _ = node.set_blocked("k".into(), false, Default::default()).await.unwrap(),
     )
     .await;
     root.put(&caller(), put("k", "w", 60)).await.unwrap();
@@ -162,11 +162,13 @@ async fn an_export_through_one_node_holds_the_whole_ring() {
     }
     source.node(1).remove(&caller(), remove("0", "20", None)).await.unwrap();
 
-    let mut export = source.node(5).export();
+    let mut export = source.node(5).export(Default::default());
     let mut count = 0;
     while let Some(rows) = export.next().await.unwrap() {
         for row in rows {
-            count += usize::from(target.node(0).import(row).await.unwrap().is_some());
+            count += usize::from(
+                target.node(0).import(row, Default::default()).await.unwrap().is_some(),
+            );
         }
     }
     assert_eq!((count, target.copies()), (60, 59));

@@ -1,11 +1,13 @@
 //! Watches and waiting gets across a ring.
 
+use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
-use keyquay_node::{Caller, Config, Consistency, Error, Event, Query, Until, Watch};
+use keyquay_node::{Config, Error, Event, Order, Query, Until, Watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::world::{World, caller, put, remove};
+use crate::world::{World, caller, lenient, put, remove, values};
 
 const PROMPTLY: Duration = Duration::from_millis(100);
 
@@ -110,15 +112,78 @@ async fn a_client_with_all_the_watches_it_may_have_gets_another_once_it_closes_o
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_insists_on_a_majority_says_nothing_without_one() {
+async fn a_watch_and_a_wait_end_when_their_gateway_is_cut_off() {
     let world = World::ring(1, 3, Config::default()).await;
-    let strict = Caller { consistency: Consistency::Quorum, ..caller() };
-    let mut watch = world.node(0).watch(&strict, "k".into()).await.unwrap();
+    let node = world.node(0);
+    let mut watch = node.watch(&caller(), "k".into()).await.unwrap();
+    let mut degraded = node.watch(&lenient(), "k".into()).await.unwrap();
     assert_eq!(next(&mut watch, PROMPTLY).await, "ready");
+    assert_eq!(next(&mut degraded, PROMPTLY).await, "ready");
 
-    world.network.partition(&[0], &[1, 2]);
-    world.node(0).put(&caller(), put("k", "v", 600)).await.unwrap();
-    assert!(timeout(Duration::from_secs(15), watch.next()).await.is_err());
-    world.network.heal();
-    assert_eq!(next(&mut watch, Duration::from_secs(30)).await, "put v");
+    let (caller, query, started) = (caller(), Query::new("k".into()), Instant::now());
+    let wait = node.wait_for(&caller, &query, Until::AtLeast(1), Duration::from_secs(50));
+    let cut = async {
+        sleep(Duration::from_secs(1)).await;
+        world.network.partition(&[0], &[1, 2]);
+    };
+    let (waited, watched, ()) = tokio::join!(wait, watch.next(), cut);
+    assert_eq!((waited, watched), (Err(Error::Unavailable), Some(Err(Error::Unavailable))));
+    assert!(started.elapsed() < Duration::from_secs(8));
+    assert_eq!(watch.next().await, None);
+
+    node.put(&lenient(), put("k", "v", 600)).await.unwrap();
+    assert_eq!(next(&mut degraded, Duration::from_secs(5)).await, "put v");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_could_miss_a_change_beyond_its_page_is_refused() {
+    let world = World::ring(1, 1, Config::default()).await;
+    let (node, caller, wait) = (world.node(0), caller(), Duration::from_secs(50));
+    for index in 0..100 {
+        node.put(&caller, put("k", &index.to_string(), 600)).await.unwrap();
+    }
+    for (order, outcome) in [(Order::Oldest, Err(Error::TooLargeToWait)), (Order::Newest, Ok(100))]
+    {
+        let query = Query { order, ..Query::new("k".into()) };
+        let version = node.get(&caller, &query).await.unwrap().version();
+        let started = Instant::now();
+        let (page, _) = tokio::join!(
+            node.wait_for(&caller, &query, Until::DiffersFrom(version), wait),
+            async {
+                sleep(Duration::from_secs(1)).await;
+                node.put(&caller, put("k", &format!("{order:?}"), 600)).await.unwrap()
+            }
+        );
+        assert_eq!(
+            (page.map(|page| page.entries.len()), started.elapsed().as_secs()),
+            (outcome, 1)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_reader_is_shown_a_write_that_a_crash_could_undo() {
+    let mut world = World::ring(1, 1, Config::default()).await;
+    world.hosts[0].disk.set_flush_time(Duration::from_secs(1));
+    for (seen_by_watch, value) in [(true, "a"), (false, "b")] {
+        let (node, caller) = (world.node(0), caller());
+        let mut watch = node.watch(&caller, value.into()).await.unwrap();
+        assert_eq!(next(&mut watch, Duration::from_secs(5)).await, "ready");
+        let seen = async {
+            if seen_by_watch {
+                return assert_eq!(next(&mut watch, Duration::from_secs(5)).await, "put a");
+            }
+            while values(&node, value).await.is_empty() {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let put =
+            async { (node.put(&caller, put(value, value, 600)).await, pending::<()>().await) };
+        tokio::select! { biased; () = seen => {} _ = put => {} }
+        let disk = Arc::new(world.hosts[0].disk.after_crash(0));
+        world.crash(0);
+        world.hosts[0].disk = disk;
+        world.start(0);
+        assert_eq!(values(&world.node(0), value).await, [value]);
+    }
 }

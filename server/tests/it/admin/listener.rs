@@ -37,7 +37,7 @@ async fn an_admin_listener_takes_the_operators_routes_and_answers_to_any_name() 
 
 #[tokio::test]
 async fn without_one_they_are_public_and_there_are_no_commands() {
-    let mut node = Process::new(&[]).with_peer_port();
+    let mut node = Process::new(&[]).founding_ring();
     node.restart().await;
     for path in WATCHING {
         assert_served_to_no_other_origin(&node, path, "dht.test").await;

@@ -17,7 +17,7 @@ pub(super) fn of_systemd_unit(name: &str) -> String {
 
 #[tokio::test]
 async fn a_node_starts_with_the_settings_of_the_systemd_unit() {
-    let mut node = Process::new(&[]).with_peer_port();
+    let mut node = Process::new(&[]).founding_ring();
     let settings = read(UNIT_SETTINGS);
     let settings = settings.lines().filter(|line| !line.starts_with('#'));
     // The addresses are only examples, so the test's own stay in their place.

@@ -60,6 +60,13 @@ impl Process {
         self
     }
 
+    /// Opens its peer port, as the first member of a new ring.
+    pub(crate) fn founding_ring(self) -> Self {
+        let init = keyquay().arg("init").arg("--data-dir").arg(self.data_dir()).output().unwrap();
+        assert!(init.status.success(), "{init:?}");
+        self.with_peer_port()
+    }
+
     /// Opens its admin port, which takes the operator's routes off the public one.
     pub(crate) fn with_admin_port(mut self) -> Self {
         self.command.env("KEYQUAY_ADMIN_LISTEN", self.admin_port.to_string());

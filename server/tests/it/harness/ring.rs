@@ -32,7 +32,9 @@ impl Ring {
 
     /// Starts one more node, which joins those that are running, and does not wait.
     pub(crate) fn spawn(&mut self) {
-        let mut node = Process::new(&[]).with_peer_port().with_admin_port();
+        let node = Process::new(&[]).with_admin_port();
+        let mut node =
+            if self.nodes.is_empty() { node.founding_ring() } else { node.with_peer_port() };
         node.command().args(&self.flags);
         for seed in self.nodes.iter().filter(|seed| seed.is_running()) {
             node.command().arg("--join").arg(seed.peer_address().to_string());

@@ -60,7 +60,12 @@ impl Verdict {
     /// For a ring at rest, whose latest gets are the truth.
     pub(crate) fn judge_watchers(&mut self, history: &History) {
         for belief in &history.beliefs {
-            let truth = history.gets.iter().rfind(|get| get.key == belief.key).unwrap();
+            let Some(truth) = history.gets.iter().rfind(|get| get.key == belief.key) else {
+                self.demand(Promise::WatchersMissNothing, false, || {
+                    format!("{belief:?} is unread")
+                });
+                continue;
+            };
             let values: BTreeSet<String> =
                 truth.values.iter().map(|(value, _)| value.clone()).collect();
             let holds = belief.values == values && !belief.contradicted;

@@ -100,10 +100,11 @@ impl World {
             EmptyDisk => {
                 self.crash(victim);
                 self.wipe(victim);
-                // The first host has no seeds, so it founds a ring of its own, which must merge.
+                // The first host founds a ring of its own, which must merge.
                 // Until then it is another service, of which this one's clients know nothing.
                 if victim == 0 {
                     self.network.conditions.lock().unlisted = Some(victim);
+                    self.found_ring(victim);
                 } else {
                     self.hosts[victim].seeds = others.to_vec();
                 }

@@ -20,7 +20,7 @@ fn disks_that_ignore_flushes_lose_puts_and_bring_back_what_was_removed_or_replac
     assert_breaks(&[PutsSurvive, RemovedStaysRemoved, SignedNeverGoesBack], async |world| {
         sleep(A_WHILE).await;
         world.hosts.iter().for_each(|host| host.disk.ignore_flushes());
-        sleep(A_WHILE).await;
+        sleep(3 * A_WHILE).await;
         for host in world.running() {
             world.crash(host);
         }

@@ -56,8 +56,18 @@ impl World {
         self.hosts.push(Host { disk: Arc::default(), clock, seeds: seeds.to_vec() });
         let host = self.hosts.len() - 1;
         self.wipe(host);
+        if seeds.is_empty() {
+            self.found_ring(host);
+        }
         self.start(host);
         host
+    }
+
+    /// Makes an empty host the first member of a ring.
+    pub(crate) fn found_ring(&mut self, host: usize) {
+        let Host { disk, clock, .. } = &self.hosts[host];
+        Node::found_ring(disk.clone(), &**clock, StdRng::from_rng(&mut self.rng)).unwrap();
+        disk.flush_now();
     }
 
     /// Starts the host's node on whatever its disk holds.
@@ -174,7 +184,12 @@ impl Drop for World {
 }
 
 pub(crate) fn caller() -> Caller {
-    Caller { client: Client::from_ip([192, 0, 2, 1].into()), consistency: Consistency::Available }
+    Caller { client: Client::from_ip([192, 0, 2, 1].into()), consistency: Consistency::default() }
+}
+
+/// A caller who would rather have a degraded answer than none.
+pub(crate) fn lenient() -> Caller {
+    Caller { consistency: Consistency::Available, ..caller() }
 }
 
 fn secret_hash() -> Digest {
