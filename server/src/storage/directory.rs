@@ -1,8 +1,8 @@
 //! The data directory: one process at a time, in the present format, and fit for sled to open.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
@@ -44,7 +44,7 @@ impl Directory {
     /// Removes what a killed start leaves half written, which sled would call corruption for ever.
     pub(super) fn clean_up_after_crash(&self) -> io::Result<()> {
         let sled = self.sled_path();
-        fs::create_dir_all(&sled)?;
+        create_durably(&sled)?;
         // sled writes its settings before it creates its log.
         let has_log = sled.join("db").try_exists()?;
         for entry in fs::read_dir(&sled)? {
@@ -59,12 +59,13 @@ impl Directory {
         self.sync()
     }
 
-    /// Syncs sled's files and the names that lead to them. sled syncs no directory itself.
+    /// Syncs sled's files and the names that lead to them, and makes them private. sled does neither.
     pub(super) fn sync(&self) -> io::Result<()> {
-        for entry in fs::read_dir(self.sled_path())? {
-            File::open(entry?.path())?.sync_all()?;
+        let sled = self.sled_path();
+        for entry in fs::read_dir(&sled)? {
+            make_private(File::open(entry?.path())?)?.sync_all()?;
         }
-        File::open(self.sled_path())?.sync_all()?;
+        make_private(File::open(sled)?)?.sync_all()?;
         self.handle.sync_all()
     }
 }
@@ -74,4 +75,12 @@ fn create_durably(path: &Path) -> io::Result<()> {
     let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+pub(super) fn make_private(file: File) -> io::Result<File> {
+    let mode = file.metadata()?.permissions().mode();
+    if mode & 0o077 != 0 {
+        file.set_permissions(Permissions::from_mode(mode & 0o700))?;
+    }
+    Ok(file)
 }

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
+use super::directory::make_private;
 use super::{SEGMENT_BYTES, weight};
 
 const BALLAST_FILE: &str = "ballast";
@@ -92,6 +93,7 @@ impl Space {
     fn lay_ballast(&mut self) {
         self.has_ballast = true;
         let laid = File::create(self.directory.join(BALLAST_FILE))
+            .and_then(make_private)
             .and_then(|file| Ok(fallocate(file, FallocateFlags::empty(), 0, self.reserve_bytes)?));
         if let Err(error) = laid {
             tracing::warn!(%error, "cannot set disk space aside in a ballast file");
