@@ -32,7 +32,7 @@ reply! {
     pub struct CensusMember {
         /// Its place on the circle.
         pub id: NodeId,
-        /// Where clients reach it.
+        /// Its `--public-url`, or empty if it was given none.
         pub public_url: String,
         /// Whether the wave reached it.
         pub up: bool,

@@ -30,7 +30,7 @@ reply! {
         pub key: Key,
         /// The value's SHA-1.
         pub value_hash: Digest,
-        /// The seconds granted.
+        /// The seconds that the value now has to live.
         pub ttl: u32,
         /// How many copies had been flushed by the time of the reply.
         pub replicas: usize,

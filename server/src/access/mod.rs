@@ -42,6 +42,21 @@ pub(crate) struct Visitor {
     pub client: Client,
     /// Where it came from, before any trusted proxy.
     pub ip: IpAddr,
+    /// `ip` is that of a proxy which is not trusted, or does not say for whom it speaks.
+    pub is_proxy: bool,
+}
+
+impl Visitor {
+    /// The address to tell the caller, who may go on to publish it.
+    pub(crate) fn own_ip(&self) -> Result<IpAddr, Problem> {
+        let detail = "a proxy hides the caller's address; it must send X-Forwarded-For, and the \
+                      node's --trusted-proxy must name it";
+        if self.is_proxy {
+            Err(Problem::new(ErrorCode::InvalidRequest, detail))
+        } else {
+            Ok(self.ip)
+        }
+    }
 }
 
 /// Why a request may not go ahead: `unauthorized` or `rate_limited`.
@@ -83,7 +98,7 @@ impl Access {
         headers: &HeaderMap,
         access_token: Option<&str>,
     ) -> Result<Visitor, Denied> {
-        let ip = self.proxies.origin(peer, headers);
+        let (ip, is_proxy) = self.proxies.origin(peer, headers);
         // On a node that has no tokens, credentials are meant for a proxy in front of it.
         let token = if self.tokens.is_empty() {
             None
@@ -101,7 +116,7 @@ impl Access {
             }
             None => Client::from_ip(ip),
         };
-        Ok(Visitor { client, ip })
+        Ok(Visitor { client, ip, is_proxy })
     }
 
     /// Counts one request against the rate limit.

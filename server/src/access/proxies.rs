@@ -6,10 +6,12 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Once;
 
+use axum::http::header::FORWARDED;
 use axum::http::{HeaderMap, HeaderName};
 use ipnet::{IpNet, Ipv4Net};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// The length of the prefix that maps IPv4 into IPv6.
 const MAPPED_PREFIX_BITS: u8 = 96;
@@ -44,26 +46,28 @@ impl Proxies {
         self.trusted.iter().any(|network| network.contains(&ip.to_canonical()))
     }
 
-    /// The nearest hop that is not a trusted proxy, or else the furthest that can be read.
-    pub(super) fn origin(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        let mut origin = peer.to_canonical();
-        if !self.trusts(origin) {
-            if is_private(origin) && headers.contains_key(FORWARDED_FOR) {
-                self.warning.call_once(|| warn_of_unlisted_proxy(origin));
-            }
-            return origin;
-        }
+    /// The nearest hop that is not a trusted proxy, or else the furthest that can be read; and
+    /// whether that is a proxy too, to judge by the caller that it claims to have.
+    pub(super) fn origin(&self, peer: IpAddr, headers: &HeaderMap) -> (IpAddr, bool) {
         // Split as bytes: what a client wrote on the left need not be text.
         let lines = headers.get_all(FORWARDED_FOR).into_iter().rev();
         let entries = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
-        let entries = entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty());
-        for hop in entries.map_while(parse_hop) {
+        let mut entries =
+            entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()).peekable();
+        let says_otherwise = entries.peek().is_none()
+            && (headers.contains_key(FORWARDED) || headers.contains_key(REAL_IP));
+
+        let mut origin = peer.to_canonical();
+        while self.trusts(origin) {
+            let Some(entry) = entries.next() else { return (origin, says_otherwise) };
+            let Some(hop) = parse_hop(entry) else { return (origin, true) };
             origin = hop;
-            if !self.trusts(hop) {
-                break;
-            }
         }
-        origin
+        let is_proxy = is_private(origin) && (says_otherwise || entries.next().is_some());
+        if is_proxy {
+            self.warning.call_once(|| warn_of_unlisted_proxy(origin));
+        }
+        (origin, is_proxy)
     }
 }
 

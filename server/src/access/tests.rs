@@ -21,7 +21,7 @@ fn origin(peer: &str, forwarded_for: &[&[u8]]) -> IpAddr {
     let trusted_proxies = ["10.0.0.0/8", "::1"].map(|text| parse_network(text).unwrap()).into();
     let access = Access::new(AccessConfig { trusted_proxies, ..AccessConfig::default() });
     let visitor = access.identify(ip(peer), &headers("x-forwarded-for", forwarded_for), None);
-    let Visitor { client, ip } = visitor.unwrap();
+    let Visitor { client, ip, .. } = visitor.unwrap();
     assert_eq!(client, Client::from_ip(ip));
     ip
 }
@@ -79,6 +79,27 @@ fn nothing_left_of_an_unreadable_hop_is_believed() {
 #[test]
 fn a_stranger_cannot_name_another_address() {
     assert_eq!(origin("::ffff:192.0.2.1", &[b"198.51.100.9, 10.0.0.1"]), ip("192.0.2.1"));
+}
+
+#[test]
+fn a_proxys_address_is_never_given_as_the_callers_own() {
+    let trusted_proxies = vec![parse_network("10.0.0.1").unwrap()];
+    let access = Access::new(AccessConfig { trusted_proxies, ..AccessConfig::default() });
+    for (peer, name, line, own) in [
+        ("10.0.0.2", "x-forwarded-for", "192.0.2.1", None),
+        ("::1", "forwarded", "for=192.0.2.1", None),
+        ("10.0.0.1", "x-real-ip", "192.0.2.1", None),
+        ("10.0.0.1", "x-forwarded-for", "unknown", None),
+        ("10.0.0.1", "x-forwarded-for", "192.0.2.1, 10.0.0.2", None),
+        ("10.0.0.1", "x-forwarded-for", "10.0.0.2", Some("10.0.0.2")),
+        ("10.0.0.1", "x-forwarded-for", "10.0.0.1", Some("10.0.0.1")),
+        ("10.0.0.1", "x-forwarded-for", "10.0.0.2, 192.0.2.1", Some("192.0.2.1")),
+        ("192.0.2.1", "x-forwarded-for", "10.0.0.2", Some("192.0.2.1")),
+        ("10.0.0.2", "accept", "*/*", Some("10.0.0.2")),
+    ] {
+        let visitor = access.identify(ip(peer), &headers(name, &[line.as_bytes()]), None).unwrap();
+        assert_eq!(visitor.own_ip().ok(), own.map(ip), "{peer} with {name}: {line}");
+    }
 }
 
 #[test]

@@ -66,7 +66,7 @@ pub(crate) struct Classic<'a> {
 
 impl<'a> Classic<'a> {
     pub(super) fn new(node: &'a Node, client: Client) -> Self {
-        Self { node, caller: Caller { client, consistency: Consistency::default() } }
+        Self { node, caller: Caller { client, consistency: Consistency::Quorum } }
     }
 
     pub(super) async fn put(

@@ -38,7 +38,7 @@ pub(super) fn peer(head: &Parts) -> SocketAddr {
 
 /// Stands for a caller who was not asked for a token, or who showed a bad one.
 pub(super) fn stranger(ip: IpAddr) -> Visitor {
-    Visitor { client: Client::from_ip(ip), ip }
+    Visitor { client: Client::from_ip(ip), ip, is_proxy: false }
 }
 
 fn access_token(query: &str) -> Option<String> {

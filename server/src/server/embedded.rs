@@ -104,7 +104,7 @@ fn run(
             }
         };
         timeout(READY_TIME, ready).await.context("the node did not become ready")?;
-        report.send(Ok(running.node().config().public_url.clone())).ok();
+        report.send(Ok(format!("http://{}", running.addresses()[0].1))).ok();
         stopped.await.ok();
         Ok(())
     })

@@ -60,13 +60,8 @@ impl Running {
         let admin_port = settings.admin_listen.as_ref().map(|at| Port::bind("--admin-listen", at));
         let admin_port = admin_port.transpose()?;
 
-        if public_url.is_none() && http_port.address().ip().is_unspecified() {
-            tracing::warn!(
-                "/servers.txt will list an address that nobody can use; set --public-url"
-            );
-        }
         let mut config = settings.node.clone();
-        config.public_url = public_url.clone().unwrap_or_else(|| http_port.url());
+        config.public_url = public_url.clone().unwrap_or_default();
         let ring = peers.as_ref().map(|peers| prepare_ring(peers, &mut config)).transpose()?;
         let transport = match &ring {
             Some((switchboard, _)) => switchboard.links(),

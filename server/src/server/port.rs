@@ -88,10 +88,6 @@ impl Port {
         self.address
     }
 
-    pub(super) fn url(&self) -> String {
-        format!("http://{}", self.address)
-    }
-
     /// What other nodes are to dial. Port 0 in `advertise` stands for the port that was bound.
     pub(super) fn advertised(&self, advertise: Option<&HostPort>) -> anyhow::Result<String> {
         let Self { flag, address, .. } = self;

@@ -12,7 +12,7 @@ pub(crate) struct Settings {
     pub(crate) listen: HostPort,
     pub(crate) admin_listen: Option<HostPort>,
     pub(crate) sunrpc_listen: Option<HostPort>,
-    /// `None` for the address that `listen` turns out to have.
+    /// `None` to publish no address.
     pub(crate) public_url: Option<String>,
     /// `None` for a node on its own.
     pub(crate) peers: Option<PeerSettings>,

@@ -22,11 +22,14 @@ async fn only_a_trusted_proxy_may_say_whom_it_speaks_for() {
         let request = node.calling_from(from).request(Method::GET, "/v1/whoami");
         let request = request.header("X-Forwarded-For", "198.51.100.9");
         let request = request.header("X-Forwarded-For", "[2001:db8::1]:4711, 127.0.1.7");
-        Answer::to(request).await.json()["ip"].clone()
+        Answer::to(request).await
     };
-    assert_eq!(whoami([127, 0, 1, 1]).await, "2001:db8::1");
-    assert_eq!(whoami([127, 0, 2, 1]).await, "127.0.2.1");
-    assert_eq!(whoami([127, 0, 2, 2]).await, "127.0.2.2");
+    assert_eq!(whoami([127, 0, 1, 1]).await.ok()["ip"], "2001:db8::1");
+    for unlisted in [[127, 0, 2, 1], [127, 0, 2, 2]] {
+        whoami(unlisted).await.refused(400, "invalid_request", "--trusted-proxy");
+    }
+    let ping = node.request(Method::POST, "/").header("X-Forwarded-For", "198.51.100.9");
+    assert!(Answer::to(ping.body(XMLRPC_PING)).await.text.contains("--trusted-proxy"));
 
     node.logs("--trusted-proxy 127.0.2.1").await;
     assert_eq!(node.log().matches("ignoring X-Forwarded-For").count(), 1);

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use crate::harness::{Process, Ring, eventually, http, keyquay};
+use crate::harness::{Process, Ring, eventually, keyquay};
 
 async fn answer(node: &Process, path: &str) -> Option<(u16, String)> {
-    let reply = http().get(node.url() + path).send().await.ok()?;
+    let reply = node.request(reqwest::Method::GET, path).send().await.ok()?;
     Some((reply.status().as_u16(), reply.text().await.ok()?))
 }
 

@@ -33,6 +33,11 @@ impl Client {
         Self { name: Name::Canary, weight: 1 }
     }
 
+    /// The first client of this one's network, which can stand for that network.
+    pub fn network(&self) -> Self {
+        Self { name: self.name.network().0, weight: self.weight }
+    }
+
     /// How many shares this client is due: at least one.
     pub fn weight(&self) -> u32 {
         self.weight.max(1)

@@ -39,7 +39,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn whoami(call: Call) -> Result<Json<WhoamiReply>, Failure> {
-    Ok(Json(WhoamiReply { ip: call.ip }))
+    Ok(Json(WhoamiReply { ip: call.visitor.own_ip()? }))
 }
 
 async fn status(call: Call) -> Result<Json<StatusReply>, Failure> {
@@ -62,7 +62,13 @@ async fn readyz(call: Call) -> Result<String, Failure> {
 }
 
 async fn servers(call: Call) -> Result<String, Failure> {
-    Ok(server_list(call.node().now(), &call.node().public_urls()))
+    let mut urls = call.node().public_urls();
+    // The address that it listens on may be private, or a wildcard. The caller's name for it works.
+    if call.node().config().public_url.is_empty() && call.gateway.readiness().is_ok() {
+        let host = call.host.as_ref().and_then(|host| host.to_str().ok());
+        urls.extend(host.map(|host| format!("http://{host}")));
+    }
+    Ok(server_list(call.node().now(), &urls))
 }
 
 async fn openapi(_: Call) -> Result<Document, Failure> {

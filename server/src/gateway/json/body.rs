@@ -3,7 +3,7 @@
 //! serde's messages quote the value at fault, which may be a secret, so they are reworded here.
 
 use keyquay_protocol::json::{secret_from, value_from};
-use keyquay_protocol::{Secret, Value};
+use keyquay_protocol::{Digest, Secret, Value};
 use serde::de::DeserializeOwned;
 
 use crate::gateway::failure::Failure;
@@ -59,6 +59,18 @@ pub(crate) fn value(text: Option<String>, base64: Option<String>) -> Result<Valu
 pub(crate) fn secret(text: Option<String>, base64: Option<String>) -> Result<Secret, Failure> {
     secret_from(text.as_deref(), base64.as_deref())?
         .ok_or_else(|| Failure::invalid("give secret or secret_base64"))
+}
+
+/// Refuses to store under the empty secret, which an unset shell variable gives.
+pub(crate) fn unless_empty(secret_hash: Digest) -> Result<Digest, Failure> {
+    const OF_NOTHING: &[u8; 20] =
+        b"\xda\x39\xa3\xee\x5e\x6b\x4b\x0d\x32\x55\xbf\xef\x95\x60\x18\x90\xaf\xd8\x07\x09";
+    if secret_hash.as_bytes() == OF_NOTHING {
+        return Err(Failure::invalid(
+            "secret is empty, so anyone could remove the value; `openssl rand -hex 16` makes one",
+        ));
+    }
+    Ok(secret_hash)
 }
 
 #[cfg(test)]

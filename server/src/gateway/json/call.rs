@@ -1,10 +1,10 @@
 //! What a handler is given: the node, the caller, and the parts of the URL.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts as _, RawPathParams};
 use axum::http::request::Parts;
+use axum::http::{HeaderValue, header};
 use keyquay_node::{Caller, Consistency, Node};
 use keyquay_protocol::Key;
 
@@ -18,7 +18,9 @@ use crate::gateway::failure::Failure;
 pub(crate) struct Call {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) caller: Caller,
-    pub(crate) ip: IpAddr,
+    pub(crate) visitor: Visitor,
+    /// The name by which the caller knows this gateway.
+    pub(crate) host: Option<HeaderValue>,
     pub(crate) query: Parameters,
     segments: RawPathParams,
 }
@@ -36,12 +38,13 @@ impl Call {
         let query = head.uri.query().unwrap_or_default();
         let query = Parameters::parse(query.as_bytes(), &route.parameters)?;
         let consistency = match query.word(&CONSISTENCY) {
-            Some("quorum") => Consistency::Quorum,
+            Some("available") => Consistency::Available,
             Some("one") => Consistency::One,
-            _ => Consistency::Available,
+            _ => Consistency::Quorum,
         };
         let caller = Caller { client: visitor.client.clone(), consistency };
-        Ok(Self { gateway: Arc::clone(gateway), caller, ip: visitor.ip, query, segments })
+        let (visitor, host) = (visitor.clone(), head.headers.remove(header::HOST));
+        Ok(Self { gateway: Arc::clone(gateway), caller, visitor, host, query, segments })
     }
 
     pub(crate) fn node(&self) -> &Node {

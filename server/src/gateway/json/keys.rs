@@ -120,6 +120,7 @@ fn read_put(key: Key, request: PutRequest) -> Result<Put, Failure> {
         return Err(Invalid::Conflict("secret", "secret_hash").into());
     }
     let secret_hash = secret.map(|secret| secret.digest()).or(request.secret_hash);
+    let secret_hash = secret_hash.map(body::unless_empty).transpose()?;
     Ok(Put { key, value, ttl: request.ttl.unwrap_or_default(), secret_hash })
 }
 

@@ -124,10 +124,32 @@ fn no_route(head: &Parts) -> Failure {
         let stem = route.path.strip_suffix("/{*key}");
         stem == Some(head.uri.path().trim_end_matches('/'))
     };
-    match ROUTES.iter().find(lacks_its_key) {
-        Some(route) => Failure::invalid(format!("key is empty; the route is {}", route.template())),
-        None => Failure::new(ErrorCode::NotFound, "no such route; /openapi.json lists them"),
+    if let Some(route) = ROUTES.iter().find(lacks_its_key) {
+        return Failure::invalid(format!("key is empty; the route is {}", route.template()));
     }
+    let advice = match path_meant(head.uri.path()) {
+        Some(path) => format!("the path should be {}", body::excerpt(&path)),
+        None => "the JSON API is under /v1, as in /v1/keys/KEY".to_owned(),
+    };
+    Failure::new(ErrorCode::NotFound, format!("no such route; {advice} (see /openapi.json)"))
+}
+
+/// `/v1/keys/a` for `/keys/a` or `/api/v1/keys/a`.
+fn path_meant(path: &str) -> Option<String> {
+    let topics =
+        || ROUTES.iter().filter_map(|route| route.path.strip_prefix("/v1/")?.split('/').next());
+    let meant = path.match_indices('/').find_map(|(slash, _)| {
+        let tail = &path[slash + 1..];
+        let (segment, rest) = tail.split_at(tail.find('/').unwrap_or(tail.len()));
+        let topic = topics().find(|topic| topic.eq_ignore_ascii_case(segment))?;
+        Some(format!("/v1/{topic}{rest}"))
+    });
+    meant.filter(|meant| meant != path)
+}
+
+/// Answers a post outside `/v1` that is not XML, whose sender would take a fault for success.
+pub(super) async fn misdirected(gateway: Arc<Gateway>, head: Parts) -> Response {
+    refuse(gateway, Request::from_parts(head, axum::body::Body::empty()), no_route).await
 }
 
 /// A request, from its arrival to its answer.

@@ -55,6 +55,7 @@ async fn join(call: Call, request: JoinRequest) -> Result<Json<JoinReply>, Failu
         Some(secret) => secret,
         None => Secret::new(hex::encode(rand::random::<[u8; 16]>()))?,
     };
+    body::unless_empty(secret.digest())?;
     let ttl = request.ttl.map_or_else(|| Ttl::from_secs(DEFAULT_TTL_SECS), Ok)?;
     let mut member = registration(request.address, request.id);
     let (tree, table) = (Tree::new(namespace(&call)?), Local::new(call.node(), &call.caller));

@@ -11,9 +11,9 @@ use crate::gateway::http::ACCESS_TOKEN;
 
 pub(crate) const CONSISTENCY: Parameter = Parameter {
     name: "consistency",
-    meaning: "Without a majority of the replicas, `available` (the default) carries on and says \
-              `degraded`, while `quorum` fails. `one` reads a single replica.",
-    form: Form::Word(&["available", "quorum", "one"]),
+    meaning: "Without a majority of the replicas, `quorum` (the default) fails, while `available` \
+              carries on and says `degraded`. `one` reads a single replica, and writes as `quorum`.",
+    form: Form::Word(&["quorum", "available", "one"]),
 };
 
 pub(crate) const LIMIT: Parameter = Parameter {
@@ -199,7 +199,7 @@ mod tests {
             ("wait=", wait),
             ("wait=-1", wait),
             ("wait=NaN", wait),
-            ("consistency=all", "consistency must be one of available, quorum, one"),
+            ("consistency=all", "consistency must be one of quorum, available, one"),
             ("limit=1&limit=1", "query parameter limit is given twice"),
             ("access_token=a&access_token=b", "query parameter access_token is given twice"),
             (

@@ -132,7 +132,7 @@ fn details(Entry { value, ttl, secret_hash }: Entry) -> Reply {
 }
 
 async fn ping(call: &Call<'_>) -> Result<Reply, Failure> {
-    let address = SocketAddr::new(call.visit.visitor.ip, call.visit.peer.port());
+    let address = SocketAddr::new(call.visit.visitor.own_ip()?, call.visit.peer.port());
     let agent = call.visit.user_agent.map_or(&b"unknown"[..], |agent| agent.as_bytes());
     Ok(Reply::Text(format!("{address}, XML: {}", String::from_utf8_lossy(agent))))
 }

@@ -41,7 +41,11 @@ pub(super) async fn answer(gateway: Arc<Gateway>, request: Request) -> Response 
         visit.visitor = gateway.identify(&head)?;
         read_body(body).await
     };
-    let (status, reply) = match body.await.map(|body| parse::method_call(&body)) {
+    let body = body.await;
+    if body.as_ref().is_ok_and(|body| !parse::is_xml(body)) {
+        return super::json::misdirected(gateway, head).await;
+    }
+    let (status, reply) = match body.map(|body| parse::method_call(&body)) {
         Ok(Ok((name, arguments))) => (StatusCode::OK, visit.call(&name, arguments).await),
         Ok(Err(failure)) => (StatusCode::OK, visit.refuse(started, failure)),
         Err(failure) => (failure.status(), visit.refuse(started, failure)),

@@ -4,6 +4,11 @@ use dxr::{MethodCall, Value};
 
 use crate::gateway::failure::Failure;
 
+/// Whether the body is meant as XML, well formed or not.
+pub(super) fn is_xml(body: &[u8]) -> bool {
+    encoding_rs::UTF_8.decode(body).0.trim_start().starts_with('<')
+}
+
 /// The method's name and its arguments.
 pub(super) fn method_call(body: &[u8]) -> Result<(String, Vec<Value>), Failure> {
     // Latin-1 turns up in the application string, where the loss of a letter does no harm.
@@ -23,8 +28,7 @@ fn parse(text: &str) -> Result<MethodCall<'static>, Failure> {
     // dxr's error is the whole request, secrets included.
     MethodCall::from_xml(text).map_err(|_| {
         Failure::invalid(
-            "the body must be an XML-RPC methodCall, with valid base64 and 32-bit ints; \
-             the JSON API is under /v1",
+            "the body must be an XML-RPC methodCall, with valid base64 and 32-bit ints",
         )
     })
 }

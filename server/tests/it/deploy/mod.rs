@@ -1,6 +1,7 @@
 //! The files in `deploy/`.
 
 mod local_ring;
+mod partition;
 mod proxies;
 mod restarts;
 mod settings;

@@ -1,6 +1,7 @@
 //! The three protocols, spoken to one real node.
 
 mod conventions;
+mod defaults;
 mod keys;
 mod old_clients;
 mod openapi;

@@ -118,12 +118,14 @@ async fn a_reply_fits_one_small_read_and_is_spelled_for_text_matching() {
 async fn a_fault_cannot_be_taken_for_success_and_repeats_nothing() {
     let gateway = Process::start(&[]).await;
     let unknown = put("k").replace(">put<", ">hunter2<");
-    for body in [unknown, put("k").replace("600", "hunter2"), "hunter2".into(), String::new()] {
+    for body in [unknown, put("k").replace("600", "hunter2"), "<hunter2".into()] {
         let reads = gateway.exchange(&[&request(body)]).await;
         let reply = reads.concat();
         assert!(reply.starts_with("HTTP/1.0 200") && result(&reads).is_err(), "{reply}");
         assert!(!reply.contains("<int>0") && !reply.contains("hunter2"), "{reply}");
     }
+    let reply = gateway.exchange(&[&request("hunter2")]).await.concat();
+    assert!(reply.starts_with("HTTP/1.0 404") && !reply.contains("hunter2"), "{reply}");
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ async fn last_reply(heading: &str) -> serde_json::Value {
 }
 
 #[tokio::test]
-#[ignore = "needs curl"]
+#[ignore = "needs curl and openssl"]
 async fn curl_puts_removes_and_gets() {
     assert_eq!(crate::harness::texts(&last_reply("# The JSON API").await), ["red"]);
 }

@@ -14,7 +14,7 @@ const LAST_FRAGMENT: u32 = 1 << 31;
 /// What follows the transaction id and `REPLY` when a call has been run.
 const SUCCESS: [u32; 4] = [0; 4];
 
-fn ints(ints: &[u32]) -> Vec<u8> {
+pub(super) fn ints(ints: &[u32]) -> Vec<u8> {
     ints.iter().flat_map(|int| int.to_be_bytes()).collect()
 }
 
@@ -35,11 +35,11 @@ fn call(version: u32, procedure: u32, arguments: &[Vec<u8>]) -> Vec<u8> {
     [head, opaque("test"), opaque("by hand"), key, arguments.concat()].concat()
 }
 
-fn put(value: impl AsRef<[u8]>) -> Vec<u8> {
+pub(super) fn put(value: impl AsRef<[u8]>) -> Vec<u8> {
     call(2, 2, &[opaque(value), ints(&[600])])
 }
 
-fn get(version: u32, maxvals: u32, placemark: &[u8]) -> Vec<u8> {
+pub(super) fn get(version: u32, maxvals: u32, placemark: &[u8]) -> Vec<u8> {
     call(version, 3, &[ints(&[maxvals]), opaque(placemark)])
 }
 
@@ -47,10 +47,10 @@ fn record(message: &[u8]) -> Vec<u8> {
     [&ints(&[LAST_FRAGMENT | message.len() as u32]), message].concat()
 }
 
-struct Connection(TcpStream);
+pub(super) struct Connection(TcpStream);
 
 impl Connection {
-    async fn to(gateway: &Process) -> Self {
+    pub(super) async fn to(gateway: &Process) -> Self {
         Self(TcpStream::connect(gateway.sunrpc_address()).await.unwrap())
     }
 
@@ -64,12 +64,12 @@ impl Connection {
         (xid, rest)
     }
 
-    async fn ask(&mut self, message: &[u8]) -> Vec<u8> {
+    pub(super) async fn ask(&mut self, message: &[u8]) -> Vec<u8> {
         self.0.write_all(&record(message)).await.unwrap();
         self.reply().await.1
     }
 
-    async fn result(&mut self, message: &[u8]) -> Vec<u8> {
+    pub(super) async fn result(&mut self, message: &[u8]) -> Vec<u8> {
         let reply = self.ask(message).await;
         reply.strip_prefix(&ints(&SUCCESS)[..]).expect("the call was run").to_vec()
     }

@@ -19,7 +19,7 @@ fn text(text: &str) -> Xml {
 }
 
 /// The hash of a value or a secret; or the key that JSON knows by this name.
-fn sha1(text: &str) -> Xml {
+pub(super) fn sha1(text: &str) -> Xml {
     bytes(Digest::of(text).as_bytes())
 }
 
@@ -31,11 +31,11 @@ fn removable_params(value: &str, hash_type: &str, secret_hash: Xml) -> Vec<Xml> 
     vec![sha1("k"), bytes(value), text(hash_type), secret_hash, Integer(600), text("test")]
 }
 
-fn rm_params(value: &str, secret: impl AsRef<[u8]>, ttl: i32) -> Vec<Xml> {
+pub(super) fn rm_params(value: &str, secret: impl AsRef<[u8]>, ttl: i32) -> Vec<Xml> {
     vec![sha1("k"), sha1(value), text("SHA"), bytes(secret), Integer(ttl), text("test")]
 }
 
-fn get_params(maxvals: i32, placemark: Xml) -> Vec<Xml> {
+pub(super) fn get_params(maxvals: i32, placemark: Xml) -> Vec<Xml> {
     vec![sha1("k"), Integer(maxvals), placemark, text("test")]
 }
 

@@ -21,14 +21,13 @@ impl Events {
         gateway.request(Method::GET, &format!("/v1/watch/{key}")).send().await.unwrap().into()
     }
 
-    /// The next event's name, and its data's `value` if it has one.
+    /// The next event's name, and its data's `value`, or an error's `code`.
     pub(crate) async fn next(&mut self) -> String {
         loop {
             if let Some(event) = self.block().await.strip_prefix("event: ") {
                 let (name, data) = event.split_once("\ndata: ").unwrap();
                 let data: Value = serde_json::from_str(data).unwrap();
-                return data["value"]
-                    .as_str()
+                return (data["value"].as_str().or(data["code"].as_str()))
                     .map_or(name.into(), |value| format!("{name} {value}"));
             }
         }
