@@ -36,6 +36,9 @@ pub struct Config {
     pub peer_address: Option<String>,
     /// Addresses of the ring to join. An empty node with a `peer_address` needs one.
     pub seeds: Vec<String>,
+    /// Whether it may found a ring with seeds that are all as empty as it is. A member that has lost
+    /// its data may not.
+    pub may_found: bool,
 }
 
 impl Default for Config {
@@ -53,6 +56,7 @@ impl Default for Config {
             public_url: "http://127.0.0.1:5851".to_owned(),
             peer_address: None,
             seeds: Vec::new(),
+            may_found: true,
         }
     }
 }

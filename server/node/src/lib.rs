@@ -37,7 +37,7 @@ pub use node::Node;
 pub use paging::{CLASSIC_VALUE_BYTES, Cursor, Order, PageShape};
 pub use record::{ROW_OVERHEAD_BYTES, Row};
 pub use replication::Consistency;
-pub use ring::RouteMode;
+pub use ring::{RouteMode, fellow_addresses};
 pub use service::{
     Caller, Entry, Export, Found, OperatorError, Page, Put, Query, Remove, Removed, Stored,
 };

@@ -123,7 +123,7 @@ impl Node {
                     return NoRing;
                 }
                 self.membership.names_only_itself();
-            } else if is_outside && seeds.iter().all(Result::is_ok) {
+            } else if is_outside && self.config.may_found && seeds.iter().all(Result::is_ok) {
                 self.offer_to_found();
             }
             if is_outside || self.membership.awaits_fellow() {

@@ -166,6 +166,16 @@ impl Membership {
     }
 }
 
+/// The peer addresses of the other members, given what a node passed to [`Store::save_state`].
+/// `None` if that node is in no ring.
+pub fn fellow_addresses(state: &[u8]) -> Option<Vec<String>> {
+    let Saved { identity, roster } = postcard::from_bytes(state).ok()?;
+    let id = NodeId::from_bytes(*Digest::of(identity).as_bytes());
+    roster.get(id).filter(|me| !me.stage.is_outside())?;
+    let fellows = roster.iter().filter(|member| member.id != id && member.stage.is_in_ring());
+    Some(fellows.map(|member| member.address.clone()).collect())
+}
+
 /// Starts a ring of one, which has all there is of every key.
 pub(super) fn found(me: &mut Member) {
     me.stage = Stage::Serving;

@@ -19,6 +19,7 @@ pub(crate) use clock::{MAX_SKEW, RingClock};
 pub(crate) use detector::Detector;
 pub(crate) use links::{Links, Reach};
 pub(crate) use membership::Membership;
+pub use membership::fellow_addresses;
 pub(crate) use roster::{Member, Members, RosterDigest, Stage};
 pub use route::RouteMode;
 pub(crate) use view::{Replicas, Seat, View};
