@@ -1,6 +1,7 @@
 //! Namespaces: ReDiR run here in the client, on plain puts and gets.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use keyquay_protocol::{
@@ -58,7 +59,9 @@ impl Namespace {
     /// Joins with the SHA-1 of `address` as id, and stays until the [`Membership`] leaves or is
     /// dropped. If this program dies, lookups still find it for up to `ttl`.
     ///
-    /// The address is 1 to 255 bytes of any text that the other members understand.
+    /// The address is 1 to 255 bytes of any text that the other members understand. A join takes
+    /// several puts. If one fails after the first, the error is [`ErrorCode::OutcomeUnknown`], and
+    /// the member may be found until `ttl` has passed.
     pub async fn join(&self, address: &str, ttl: Duration) -> Result<Membership, Error> {
         self.join_as(Key::hash(address), address, ttl).await
     }
@@ -97,7 +100,12 @@ impl Namespace {
         key: impl Into<Key>,
         successors: usize,
     ) -> Result<Option<Lookup>, Error> {
-        self.tree.lookup(&Remote(&self.client), key.into(), successors).await.map_err(flatten)
+        let table = Remote::new(&self.client);
+        let found = self.tree.lookup(&table, key.into(), successors).await.map_err(flatten)?;
+        if found.is_none() {
+            table.confirm_empty()?;
+        }
+        Ok(found)
     }
 
     /// Lists every member, in id order. An error ends the feed.
@@ -115,8 +123,15 @@ impl Namespace {
         Feed::paged(None, move |cursor: Option<MembersCursor>| {
             let Self { client, tree } = namespace.clone();
             async move {
-                let page = tree.members(&Remote(&client), cursor.as_ref(), MAX_PAGE_ENTRIES).await;
-                page.map(|page| (page.members, page.cursor.map(Some))).map_err(flatten)
+                let table = Remote::new(&client);
+                let page = tree
+                    .members(&table, cursor.as_ref(), MAX_PAGE_ENTRIES)
+                    .await
+                    .map_err(flatten)?;
+                if page.members.is_empty() {
+                    table.confirm_empty()?;
+                }
+                Ok((page.members, page.cursor.map(Some)))
             }
         })
     }
@@ -167,19 +182,38 @@ struct KeptMember {
 
 impl Renewable for KeptMember {
     async fn renew(&mut self, client: &Client) -> Result<Duration, Error> {
-        let (table, secret_hash) = (Remote(client), Some(self.secret.digest()));
-        let joined = self.tree.join(&table, &mut self.registration, secret_hash, self.ttl).await;
+        let (table, secret_hash) = (Remote::new(client), Some(self.secret.digest()));
+        let joined = self.tree.join(&table, &self.registration, secret_hash, self.ttl).await;
         joined.map(Ttl::as_duration).map_err(flatten)
     }
 
     async fn withdraw(self, client: &Client) -> Result<(), Error> {
-        let left = self.tree.leave(&Remote(client), &self.registration, &self.secret).await;
+        let left = self.tree.leave(&Remote::new(client), &self.registration, &self.secret).await;
         left.map(drop).map_err(flatten)
     }
 }
 
 /// Keyquay as ReDiR's table.
-struct Remote<'a>(&'a Client);
+struct Remote<'a> {
+    client: &'a Client,
+    /// A read has lacked a majority, which only a client with a weaker consistency allows.
+    degraded: AtomicBool,
+}
+
+impl<'a> Remote<'a> {
+    fn new(client: &'a Client) -> Self {
+        Self { client, degraded: AtomicBool::new(false) }
+    }
+
+    /// "No members" has no place to say that it is only a guess, so then it is an error.
+    fn confirm_empty(&self) -> Result<(), Error> {
+        if !self.degraded.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let detail = "no member was found, but no majority of the replicas could be asked";
+        Err(refusal(ErrorCode::Unavailable, detail.into(), None))
+    }
+}
 
 impl Table for Remote<'_> {
     type Error = Error;
@@ -187,7 +221,8 @@ impl Table for Remote<'_> {
 
     async fn get(&self, key: Key, cursor: Option<Cursor>) -> Result<redir::Page<Cursor>, Error> {
         let query = Query::new(key).limit(MAX_PAGE_ENTRIES);
-        let page = self.0.get(cursor.into_iter().fold(query, Query::starting_at)).await?;
+        let page = self.client.get(cursor.into_iter().fold(query, Query::starting_at)).await?;
+        self.degraded.fetch_or(page.degraded, Ordering::Relaxed);
         let entries = page.entries.into_iter();
         let entries =
             entries.map(|entry| redir::Entry::new(entry.value, entry.secret_hash, entry.ttl));
@@ -201,7 +236,7 @@ impl Table for Remote<'_> {
         secret_hash: Option<Digest>,
         ttl: Ttl,
     ) -> Result<Option<Ttl>, Error> {
-        match self.0.put_entry(key, &value, secret_hash, ttl).await {
+        match self.client.put_entry(key, &value, secret_hash, ttl).await {
             // A grant of no time at all is not worth failing the join over: it is renewed at once.
             Ok(stored) => Ok(Some(stored.ttl.max(Duration::from_secs(1)).try_into()?)),
             Err(error) if error.code() == Some(ErrorCode::Removed) => Ok(None),
@@ -210,17 +245,22 @@ impl Table for Remote<'_> {
     }
 
     async fn remove(&self, key: Key, value: Value, secret: &Secret) -> Result<(), Error> {
-        self.0.remove(key, value, secret).await.map(drop)
+        self.client.remove(key, value, secret).await.map(drop)
     }
 }
 
 fn flatten(error: redir::Error<Error>) -> Error {
+    let detail = error.to_string();
     match error {
         redir::Error::Table(error) => error,
-        redir::Error::Removed => {
-            let problem = Problem::new(ErrorCode::Removed, error.to_string());
-            Error::Refused { problem, retry_after: None }
+        redir::Error::Removed => refusal(ErrorCode::Removed, detail, None),
+        redir::Error::Unfinished(cause) => {
+            refusal(ErrorCode::OutcomeUnknown, detail, flatten(*cause).retry_after())
         }
         _ => Error::Flooded,
     }
+}
+
+fn refusal(code: ErrorCode, detail: String, retry_after: Option<Duration>) -> Error {
+    Error::Refused { problem: Problem::new(code, detail), retry_after }
 }

@@ -21,6 +21,9 @@ pub(crate) const LAST_KEY: Key = Key::from_bytes([0xff; 20]);
 
 const KEY_BITS: usize = 160;
 
+/// The bottom level has at least this many tree nodes, so that each holds few members.
+const MIN_BOTTOM_NODES: u32 = 4096;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Geometry {
     branching: u16,
@@ -30,11 +33,15 @@ impl Geometry {
     pub(crate) const DEFAULT: Self = Self { branching: 10 };
 
     pub(crate) fn new(branching: u16) -> Result<Self, Invalid> {
-        // At 256 the edges of a tree node still fit one page.
         if !(2..=256).contains(&branching) {
             return Err(Invalid::Malformed { field: "branching", expected: "2 to 256" });
         }
         Ok(Self { branching })
+    }
+
+    /// The level that holds every member. No join goes below it, and no lookup starts below it.
+    pub(crate) fn bottom(self) -> Level {
+        (MIN_BOTTOM_NODES - 1).ilog(self.branching.into()) as Level + 1
     }
 
     /// The first level at which no two ids can share an interval. No walk goes below it.
@@ -74,6 +81,11 @@ impl Geometry {
 /// The key one above `key`, unless it is the last.
 pub(crate) fn after(key: Key) -> Option<Key> {
     (key != LAST_KEY).then(|| narrow(widen(key) + Wide::ONE))
+}
+
+/// The key one below `key`, unless it is the first.
+pub(crate) fn before(key: Key) -> Option<Key> {
+    (key != FIRST_KEY).then(|| narrow(widen(key) - Wide::ONE))
 }
 
 fn widen(key: Key) -> Wide {
@@ -120,6 +132,13 @@ mod tests {
             for id in [FIRST_KEY, Key::hash("middle"), LAST_KEY] {
                 assert_eq!(geometry.interval(deepest, id), id..=id);
             }
+        }
+    }
+
+    #[test]
+    fn the_bottom_is_the_first_level_with_4096_tree_nodes() {
+        for (branching, bottom) in [(2, 12), (10, 4), (16, 3), (63, 3), (64, 2), (256, 2)] {
+            assert_eq!(Geometry::new(branching).unwrap().bottom(), bottom);
         }
     }
 

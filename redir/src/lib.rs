@@ -9,25 +9,29 @@
 //!
 //! # The invariant
 //!
-//! A tree node covers a span of ids, cut into equal intervals. The lowest and the highest member
-//! of an interval are its *edges*. **A tree node is either empty or holds all its edges.** The
-//! published algorithm gets there only once every member has refreshed; here, whoever joins or
-//! leaves also puts the neighbours that its coming or going displaces.
+//! A tree node covers a span of ids, cut into equal intervals. **At every level down to a fixed
+//! bottom, a member's tree node holds either the member or a pointer down to it.** The bottom holds
+//! every member. Above it, the few at each end of an interval, its *edges*, put themselves, and
+//! those between share a pointer.
 //!
-//! Joins that overlap, and members that crash, can leave an edge out. Each member's next refresh
-//! puts it back where it belongs. A crashed member is found until its TTL ends.
+//! Each member sees to this for itself, whenever it joins or refreshes. Nobody else can remove its
+//! entries, and nobody at all a pointer, so nothing that its neighbours do can hide it. Nor does
+//! anyone copy another's entry, so a member that has left is gone. One that has crashed is found
+//! until its TTL ends.
+//!
+//! *Plain ReDiR*, the published algorithm, has neither pointers nor a bottom. Members that it has
+//! put in the tree are found too, for as long as it would have found them.
 //!
 //! ```
-//! use keyquay_protocol::{Secret, Ttl};
-//! use keyquay_redir::{Registration, Table, Tree};
+//! use keyquay_redir::{Registration, Secret, Table, Tree, Ttl};
 //!
 //! async fn serve_a_while<T>(table: &T, secret: &Secret) -> Result<(), Box<dyn std::error::Error>>
 //! where
 //!     T: Table<Error: std::error::Error + 'static>,
 //! {
 //!     let tree = Tree::new("cache".parse()?);
-//!     let mut me = Registration::new("10.0.0.7:6379".parse()?, None);
-//!     tree.join(table, &mut me, Some(secret.digest()), Ttl::from_secs(60)?).await?;
+//!     let me = Registration::new("10.0.0.7:6379".parse()?, None);
+//!     tree.join(table, &me, Some(secret.digest()), Ttl::from_secs(60)?).await?;
 //!
 //!     if let Some(found) = tree.lookup(table, "user:42".into(), 0).await? {
 //!         println!("ask {}", found.member.address);
@@ -41,17 +45,22 @@
 
 mod geometry;
 mod join;
+mod leave;
 mod lookup;
 mod member;
 mod members;
+mod node;
+mod pointer;
 mod roster;
 mod survey;
 mod table;
 mod tree;
+mod walk;
+mod writer;
 
-pub use join::Registration;
+pub use keyquay_protocol::{Address, Digest, Invalid, Key, Namespace, Secret, Ttl, Value};
 pub use lookup::Lookup;
-pub use member::Member;
+pub use member::{Member, Registration};
 pub use members::{Members, MembersCursor};
 pub use table::{Entry, Error, Page, Table};
 pub use tree::Tree;

@@ -1,11 +1,11 @@
-//! Finding a key's successor. A walk goes up or down but never both, so it cannot loop.
+//! Finding a key's successor, and the members after it.
 
 use std::collections::BTreeSet;
 use std::iter;
 
 use keyquay_protocol::Key;
 
-use crate::geometry::{self, FIRST_KEY, Level};
+use crate::geometry::{self, FIRST_KEY};
 use crate::survey::Survey;
 use crate::{Error, Member, Table, Tree};
 
@@ -44,8 +44,16 @@ impl Tree {
         self.note_finish(level);
 
         let (mut members, mut passed, mut from) = (Vec::new(), BTreeSet::new(), key);
-        while let Some(id) = survey.seen.successor(from).filter(|id| passed.insert(*id)) {
-            members.extend(survey.seen.members(id, table.now()));
+        loop {
+            if survey.seen.at_or_above(from).is_none() {
+                // The walk has reached the root, which is also the way round to the lowest member.
+                from = FIRST_KEY;
+                survey.walk(0, from).await?;
+            }
+            let Some(id) = survey.seen.at_or_above(from).filter(|id| passed.insert(*id)) else {
+                break;
+            };
+            members.extend(survey.members(id));
             if members.len() > successors {
                 break;
             }
@@ -60,25 +68,5 @@ impl Tree {
             gets: survey.gets,
             degraded: survey.degraded,
         }))
-    }
-}
-
-impl<T: Table> Survey<'_, T> {
-    /// Fetches tree nodes from `start` until the successor of `key` is among the members seen.
-    /// Gives the level at which it stopped.
-    pub(crate) async fn walk(&mut self, start: Level, key: Key) -> Result<Level, Error<T::Error>> {
-        let mut level = start;
-        loop {
-            let interval = self.tree.geometry.interval(level, key);
-            let node = self.fetch(level, key).await?;
-            match node.at_or_above(key) {
-                None if level > 0 && level <= start => level -= 1,
-                // Between two edges there may be members that only the next level holds.
-                Some(id) if id != key && level >= start && node.surrounds(key, interval) => {
-                    level += 1;
-                }
-                _ => return Ok(level),
-            }
-        }
     }
 }

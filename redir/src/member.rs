@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use keyquay_protocol::{Address, Key, Value};
+use keyquay_protocol::{Address, Digest, Key, Value};
+
+use crate::roster::Claim;
 
 const FORMAT: u8 = 1;
 
@@ -16,6 +18,33 @@ pub struct Member {
     pub address: Address,
     /// How much longer it stays, at least, if it never refreshes again.
     pub ttl: Duration,
+}
+
+/// Who joins or leaves.
+#[derive(Debug, Clone)]
+pub struct Registration {
+    id: Key,
+    address: Address,
+}
+
+impl Registration {
+    /// A member at `address`. Without an `id`, it takes the SHA-1 of the address.
+    pub fn new(address: Address, id: Option<Key>) -> Self {
+        Self { id: id.unwrap_or_else(|| Key::hash(address.as_str())), address }
+    }
+
+    /// The member's id.
+    pub fn id(&self) -> Key {
+        self.id
+    }
+
+    pub(crate) fn value(&self) -> Value {
+        encode(self.id, &self.address)
+    }
+
+    pub(crate) fn claim(&self, secret_hash: Option<Digest>) -> Claim {
+        Claim { address: self.address.clone(), secret_hash }
+    }
 }
 
 pub(crate) fn encode(id: Key, address: &Address) -> Value {

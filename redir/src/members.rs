@@ -74,7 +74,7 @@ impl Tree {
             };
             let id = survey.seen.at_or_above(from);
             if let Some(id) = id {
-                let mut sharing = survey.seen.members(id, table.now());
+                let mut sharing = survey.members(id);
                 sharing.retain(|member| Some(&MembersCursor::at(member)) > cursor);
                 // A page may end among them, and only their addresses keep one order.
                 sharing.sort_by(|a, b| a.address.cmp(&b.address));

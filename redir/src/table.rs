@@ -1,6 +1,6 @@
 //! All that ReDiR asks of the hash table beneath it, and the ways an operation can fail.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keyquay_protocol::{Digest, Key, Secret, Ttl, Value};
 
@@ -37,11 +37,6 @@ pub trait Table: Sync {
         value: Value,
         secret: &Secret,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send;
-
-    /// The clock by which TTLs run down. Only a simulated table needs another.
-    fn now(&self) -> Instant {
-        Instant::now()
-    }
 }
 
 /// Some of the entries under a key.
@@ -82,7 +77,7 @@ impl Entry {
     }
 }
 
-/// Why an operation on a tree failed. A join or a leave may be partly done, and is safe to repeat.
+/// Why an operation on a tree failed. Every operation is safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error<E> {
@@ -95,4 +90,8 @@ pub enum Error<E> {
     /// A remove of the joining member outranks its put.
     #[error("a remove of this member outranks its join")]
     Removed,
+    /// A join or a leave failed in this way after some of its writes, so the member may or may not
+    /// be found. After any other error, nothing was written before the request that failed.
+    #[error("it was only partly done: {}", .0.as_ref())]
+    Unfinished(Box<Error<E>>),
 }

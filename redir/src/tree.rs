@@ -33,7 +33,7 @@ impl Tree {
         Ok(Self { geometry, finishing_levels: Mutex::default(), ..self })
     }
 
-    /// Sets the level at which a first join or lookup starts. Any level gives the same answers;
+    /// Sets the level at which a first lookup starts. Any level gives the same answers;
     /// the logarithm of the number of members, to the branching factor, gives them soonest.
     pub fn starting_at(self, level: u8) -> Self {
         Self { first_level: level, ..self }
@@ -43,16 +43,12 @@ impl Tree {
         self.geometry.node_key(&self.namespace, level, id)
     }
 
-    /// Where to start with nothing to go by.
-    pub(crate) fn first_level(&self) -> Level {
-        self.first_level.min(self.geometry.deepest())
-    }
-
     /// The level at which most of the recent lookups ended; of several, the latest.
     pub(crate) fn likeliest_level(&self) -> Level {
         let levels = self.finishing_levels();
         let count = |level: &Level| levels.iter().filter(|other| *other == level).count();
-        levels.iter().copied().max_by_key(count).unwrap_or_else(|| self.first_level())
+        let likeliest = levels.iter().copied().max_by_key(count);
+        likeliest.unwrap_or(self.first_level).min(self.geometry.bottom())
     }
 
     pub(crate) fn note_finish(&self, level: Level) {

@@ -2,28 +2,12 @@
 
 use std::time::Duration;
 
-use keyquay_protocol::{Key, Secret};
-use keyquay_redir::{Member, MembersCursor, Registration};
+use keyquay_redir::{Key, Member, Registration, Secret};
 use rand::RngExt as _;
 
 use crate::model::{Model, registration, secret_of, ttl};
 use crate::table::run;
 use crate::{id, node_key};
-
-/// Pages through the whole namespace, passing each cursor through its text.
-fn list(model: &Model, limit: usize) -> Vec<Member> {
-    let (mut members, mut cursor) = (Vec::new(), None::<MembersCursor>);
-    loop {
-        let page = run(model.tree().members(&model.table, cursor.as_ref(), limit)).expect("a page");
-        assert!(page.members.len() <= limit);
-        assert!(!page.members.is_empty() || cursor.is_none(), "a cursor led to nothing");
-        members.extend(page.members);
-        cursor = page.cursor.map(|cursor| cursor.to_string().parse().expect("a cursor"));
-        if cursor.is_none() {
-            return members;
-        }
-    }
-}
 
 fn ids<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<Key> {
     members.into_iter().map(|member| member.id).collect()
@@ -33,18 +17,18 @@ fn ids<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<Key> {
 fn the_example_of_rfc_7374_builds_the_expected_tree() {
     let mut model = Model::new(0, 2);
     for nibble in [2, 3, 7, 4] {
-        model.join(&model.tree(), id(&[nibble << 4]));
+        model.join(id(&[nibble << 4]));
     }
     let held = |level, index| -> Vec<u8> {
         let state = model.table.state();
         state.keys[&node_key(level, index)].keys().map(|(value, _)| value[1] >> 4).collect()
     };
-    assert_eq!(held(0, 0), [2, 3, 7]);
+    assert_eq!(held(0, 0), [2, 3, 4, 7]);
     assert_eq!(held(1, 0), [2, 3, 4, 7]);
     assert_eq!(held(2, 0), [2, 3]);
     assert_eq!(held(2, 1), [4, 7]);
     assert_eq!(held(3, 1), [2, 3]);
-    assert_eq!(model.table.state().keys.len(), 5);
+    assert_eq!(model.table.state().keys.len(), 1 + 1 + 2 + 3 + 9 * 4);
 
     let found = run(model.tree().lookup(&model.table, id(&[5 << 4]), 0)).unwrap().unwrap();
     assert_eq!((found.member.id, found.gets), (id(&[7 << 4]), 1));
@@ -63,7 +47,7 @@ fn no_lookup_is_wrong_after_any_join_or_leave() {
             model.leave(id);
             assert_eq!(model.wrong_of(8), 0, "seed {seed}, shrinking to {size}");
         }
-        assert!(model.table.state().keys.values().all(|held| held.is_empty()), "seed {seed}");
+        assert!(model.holds_no_member(), "seed {seed}");
     }
 }
 
@@ -82,7 +66,7 @@ fn a_warm_lookup_takes_at_most_one_and_a_half_gets_at_any_size() {
 fn an_empty_namespace_is_an_answer_of_its_own() {
     let model = Model::new(0, 10);
     assert_eq!(run(model.tree().lookup(&model.table, "key".into(), 3)), Ok(None));
-    assert_eq!(list(&model, 10), []);
+    assert_eq!(model.list(10), []);
 }
 
 #[test]
@@ -91,13 +75,16 @@ fn ids_that_are_adjacent_or_at_the_ends_of_the_circle_are_told_apart() {
         let mut model = Model::new(0, branching);
         let low = |last: u8| Key::from(format!("{last:040x}"));
         for id in [low(3), low(0), Key::from_bytes([0xff; 20]), low(1), low(2), low(5)] {
-            model.join(&model.tree().starting_at(u8::MAX), id);
+            model.join(id);
         }
         model.leave(low(2));
         for key in (0..7).map(low).chain([Key::from_bytes([0xff; 20])]) {
-            assert!(model.finds(&model.tree(), key), "{key} with branching {branching}");
+            assert!(
+                model.finds(&model.tree().starting_at(u8::MAX), key),
+                "{key} with branching {branching}"
+            );
         }
-        assert!(ids(&list(&model, 2)).iter().eq(model.members.keys()));
+        assert!(ids(&model.list(2)).iter().eq(model.members.keys()));
     }
 }
 
@@ -119,9 +106,9 @@ fn successors_follow_in_order_and_go_round_only_once() {
 #[test]
 fn paging_lists_every_member_once_in_id_order() {
     let mut model = Model::new(13, 2);
-    model.churn_up_to(300);
+    model.churn_up_to(600);
     for limit in [1, 7, 100, 1000] {
-        assert!(ids(&list(&model, limit)).iter().eq(model.members.keys()), "limit {limit}");
+        assert!(ids(&model.list(limit)).iter().eq(model.members.keys()), "limit {limit}");
     }
     let page = run(model.tree().members(&model.table, None, 1000)).unwrap();
     assert!(page.cursor.is_some(), "this page should have run out of gets");
@@ -131,9 +118,9 @@ fn paging_lists_every_member_once_in_id_order() {
 fn members_that_share_an_id_are_all_kept_the_latest_to_expire_first() {
     let model = Model::new(0, 10);
     for (address, secret) in [("b", "1"), ("c", "2"), ("a", "3"), ("c", "after a restart")] {
-        let mut member = Registration::new(address.parse().unwrap(), Some(id(&[9])));
+        let member = Registration::new(address.parse().unwrap(), Some(id(&[9])));
         let secret_hash = Some(Secret::new(secret).unwrap().digest());
-        run(model.tree().join(&model.table, &mut member, secret_hash, ttl())).unwrap();
+        run(model.tree().join(&model.table, &member, secret_hash, ttl())).unwrap();
         model.table.state().now += Duration::from_secs(5);
     }
     let addresses = |members: Vec<Member>| -> String {
@@ -141,8 +128,8 @@ fn members_that_share_an_id_are_all_kept_the_latest_to_expire_first() {
     };
     let found = run(model.tree().lookup(&model.table, id(&[1]), 5)).unwrap().unwrap();
     assert_eq!(addresses(found.in_order().cloned().collect()), "cab");
-    assert_eq!(addresses(list(&model, 10)), "cab");
-    assert_eq!(addresses(list(&model, 1)), "abc");
+    assert_eq!(addresses(model.list(10)), "cab");
+    assert_eq!(addresses(model.list(1)), "abc");
 }
 
 #[test]
@@ -163,5 +150,5 @@ fn a_leave_needs_no_memory_of_the_join() {
         model.members.insert(id, registration(id));
         model.leave(id);
     }
-    assert!(model.table.state().keys.values().all(|held| held.is_empty()));
+    assert!(model.holds_no_member());
 }

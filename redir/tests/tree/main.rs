@@ -1,12 +1,16 @@
 //! ReDiR over a table in memory, checked against brute force.
 
 mod answers;
-mod healing;
+mod checks;
+mod crashes;
+mod interleavings;
 mod junk;
 mod model;
+mod plain;
 mod table;
+mod upkeep;
 
-use keyquay_protocol::Key;
+use keyquay_redir::Key;
 
 /// The id whose first bytes are `prefix` and whose others are zero.
 fn id(prefix: &[u8]) -> Key {

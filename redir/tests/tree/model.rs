@@ -1,15 +1,20 @@
 //! A namespace beside the plain truth about it, so that every answer can be checked.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use keyquay_protocol::{Key, Secret, Ttl};
-use keyquay_redir::{Registration, Tree};
+use keyquay_redir::{Key, Registration, Secret, Table as _, Tree, Ttl, Value};
 use rand::rngs::StdRng;
 use rand::{RngExt as _, SeedableRng as _};
 
 use crate::table::{Memory, run};
 
 pub(crate) const NAMESPACE: &str = "model";
+
+pub(crate) const WEEK: Duration = Duration::from_secs(7 * 86_400);
+
+/// What a node charges for each entry besides its value.
+const ROW_OVERHEAD_BYTES: usize = 128;
 
 pub(crate) struct Model {
     pub(crate) table: Memory,
@@ -29,6 +34,18 @@ pub(crate) fn secret_of(id: Key) -> Secret {
 
 pub(crate) fn registration(id: Key) -> Registration {
     Registration::new(format!("host-{id:.8}").parse().expect("it is short enough"), Some(id))
+}
+
+/// The value that stands for a member.
+pub(crate) fn entry(id: Key, address: &str) -> Value {
+    Value::new([&[1], &id.as_bytes()[..], address.as_bytes()].concat()).expect("it is short enough")
+}
+
+/// What one join added to the table.
+pub(crate) struct Stored {
+    pub(crate) entries: usize,
+    pub(crate) bytes: usize,
+    pub(crate) longest_life: Duration,
 }
 
 impl Model {
@@ -61,10 +78,42 @@ impl Model {
     }
 
     /// Joins `id`, or refreshes it.
-    pub(crate) fn join(&mut self, tree: &Tree, id: Key) {
+    pub(crate) fn join(&mut self, id: Key) {
+        let tree = self.tree();
         let member = self.members.entry(id).or_insert_with(|| registration(id));
         let joined = run(tree.join(&self.table, member, Some(secret_of(id).digest()), ttl()));
         assert_eq!(joined, Ok(ttl()));
+    }
+
+    /// The same, for an id that is not a member yet, and tells what that stored.
+    pub(crate) fn measured_join(&mut self, id: Key) -> Stored {
+        let before = self.table.state().keys.clone();
+        self.join(id);
+        let state = self.table.state();
+        let mut stored = Stored { entries: 0, bytes: 0, longest_life: Duration::ZERO };
+        for (key, held) in &state.keys {
+            for (entry, expires_at) in held {
+                if before.get(key).and_then(|held| held.get(entry)) != Some(expires_at) {
+                    stored.entries += 1;
+                    stored.bytes += entry.0.len() + ROW_OVERHEAD_BYTES;
+                    stored.longest_life = stored.longest_life.max(*expires_at - state.now);
+                }
+            }
+        }
+        stored
+    }
+
+    /// Puts a stranger's six members, for a week, into the root alone. They have the ids just above
+    /// `id`, whose last byte must be zero, and the longest addresses.
+    pub(crate) fn plant_false_members_above(&self, id: Key) {
+        let (root, week) =
+            (Key::hash(format!("{NAMESPACE},0,0")), WEEK.try_into().expect("it is not zero"));
+        for last in 1..=6 {
+            let mut bytes = *id.as_bytes();
+            bytes[19] = last;
+            let value = entry(Key::from_bytes(bytes), &"x".repeat(255));
+            run(self.table.put(root, value, None, week)).expect("there is room");
+        }
     }
 
     pub(crate) fn leave(&mut self, id: Key) {
@@ -72,15 +121,15 @@ impl Model {
         assert_eq!(run(self.tree().leave(&self.table, &member, &secret_of(id))), Ok(true));
     }
 
-    /// One leave for every three joins, each from any level, until there are `size` members.
+    /// One leave for every three joins, until there are `size` members.
     pub(crate) fn churn_up_to(&mut self, size: usize) {
         while self.members.len() < size {
             if !self.members.is_empty() && self.rng.random_ratio(1, 4) {
                 let id = self.random_member();
                 self.leave(id);
             } else {
-                let (tree, id) = (self.tree_from_any_level(), self.random_key());
-                self.join(&tree, id);
+                let id = self.random_key();
+                self.join(id);
             }
         }
     }

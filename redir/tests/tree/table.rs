@@ -1,9 +1,8 @@
 //! A table in memory, with a clock that moves only when told, that counts what it is asked.
 
 use std::collections::{BTreeMap, HashMap};
-use std::convert::Infallible;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -11,12 +10,17 @@ use std::time::{Duration, Instant};
 use keyquay_protocol::{Digest, Key, MAX_PAGE_ENTRIES, Secret, Ttl, Value};
 use keyquay_redir::{Entry, Page, Table};
 
+/// The table's refusal of a write.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Full;
+
 pub(crate) struct State {
     pub(crate) keys: HashMap<Key, BTreeMap<(Value, Option<Digest>), Instant>>,
     pub(crate) now: Instant,
-    /// How far each get moves the clock.
-    pub(crate) get_takes: Duration,
+    /// How many more puts and removes it takes.
+    pub(crate) writes_left: usize,
     pub(crate) gets: usize,
+    pub(crate) entries_read: usize,
     pub(crate) puts: usize,
 }
 
@@ -24,8 +28,15 @@ pub(crate) struct Memory(Mutex<State>);
 
 impl Memory {
     pub(crate) fn new() -> Self {
-        let (keys, get_takes) = Default::default();
-        Self(Mutex::new(State { keys, now: Instant::now(), get_takes, gets: 0, puts: 0 }))
+        let (keys, now) = (HashMap::new(), Instant::now());
+        Self(Mutex::new(State {
+            keys,
+            now,
+            writes_left: usize::MAX,
+            gets: 0,
+            entries_read: 0,
+            puts: 0,
+        }))
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -45,14 +56,13 @@ impl Memory {
 }
 
 impl Table for Memory {
-    type Error = Infallible;
+    type Error = Full;
     type Cursor = usize;
 
-    async fn get(&self, key: Key, cursor: Option<usize>) -> Result<Page<usize>, Infallible> {
+    async fn get(&self, key: Key, cursor: Option<usize>) -> Result<Page<usize>, Full> {
         let state = &mut *self.take_turn().await;
         let (now, skipped) = (state.now, cursor.unwrap_or(0));
         state.gets += 1;
-        state.now += state.get_takes;
         let held = state.keys.get(&key).into_iter().flatten();
         let mut live = held.filter(|(_, expires_at)| **expires_at > now).skip(skipped).map(
             |((value, secret_hash), expires_at)| {
@@ -60,7 +70,8 @@ impl Table for Memory {
                 Entry::new(value.clone(), *secret_hash, whole_seconds)
             },
         );
-        let entries = live.by_ref().take(MAX_PAGE_ENTRIES).collect();
+        let entries: Vec<_> = live.by_ref().take(MAX_PAGE_ENTRIES).collect();
+        state.entries_read += entries.len();
         Ok(Page::new(entries, live.next().map(|_| skipped + MAX_PAGE_ENTRIES), false))
     }
 
@@ -70,8 +81,9 @@ impl Table for Memory {
         value: Value,
         secret_hash: Option<Digest>,
         ttl: Ttl,
-    ) -> Result<Option<Ttl>, Infallible> {
+    ) -> Result<Option<Ttl>, Full> {
         let state = &mut *self.take_turn().await;
+        state.writes_left = state.writes_left.checked_sub(1).ok_or(Full)?;
         state.puts += 1;
         let held = state.keys.entry(key).or_default();
         let expires_at = held.entry((value, secret_hash)).or_insert(state.now);
@@ -79,24 +91,24 @@ impl Table for Memory {
         Ok(Some(ttl))
     }
 
-    async fn remove(&self, key: Key, value: Value, secret: &Secret) -> Result<(), Infallible> {
+    async fn remove(&self, key: Key, value: Value, secret: &Secret) -> Result<(), Full> {
         let mut state = self.take_turn().await;
+        state.writes_left = state.writes_left.checked_sub(1).ok_or(Full)?;
         state.keys.entry(key).or_default().remove(&(value, Some(secret.digest())));
         Ok(())
     }
+}
 
-    fn now(&self) -> Instant {
-        self.state().now
-    }
+/// Lets an operation make one more request.
+pub(crate) fn step<F: Future + ?Sized>(operation: Pin<&mut F>) -> Poll<F::Output> {
+    operation.poll(&mut Context::from_waker(Waker::noop()))
 }
 
 /// Runs an operation on a table in memory from start to end.
 pub(crate) fn run<F: Future>(operation: F) -> F::Output {
     let mut operation = pin!(operation);
     loop {
-        if let Poll::Ready(output) =
-            operation.as_mut().poll(&mut Context::from_waker(Waker::noop()))
-        {
+        if let Poll::Ready(output) = step(operation.as_mut()) {
             return output;
         }
     }

@@ -116,6 +116,10 @@ impl From<redir::Error<Failure>> for Failure {
     fn from(error: redir::Error<Failure>) -> Self {
         let (code, detail) = match error {
             redir::Error::Table(failure) => return failure,
+            redir::Error::Unfinished(cause) => {
+                let detail = format!("it was only partly done: {}", Self::from(*cause).problem);
+                return Self::new(ErrorCode::OutcomeUnknown, detail);
+            }
             redir::Error::Removed => (ErrorCode::Removed, redir::Error::<&str>::Removed),
             _ => (ErrorCode::TooLarge, redir::Error::Flooded),
         };

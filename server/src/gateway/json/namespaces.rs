@@ -57,9 +57,9 @@ async fn join(call: Call, request: JoinRequest) -> Result<Json<JoinReply>, Failu
     };
     body::unless_empty(secret.digest())?;
     let ttl = request.ttl.map_or_else(|| Ttl::from_secs(DEFAULT_TTL_SECS), Ok)?;
-    let mut member = registration(request.address, request.id);
+    let member = registration(request.address, request.id);
     let (tree, table) = (Tree::new(namespace(&call)?), Local::new(call.node(), &call.caller));
-    let ttl = tree.join(&table, &mut member, Some(secret.digest()), ttl).await?.as_secs();
+    let ttl = tree.join(&table, &member, Some(secret.digest()), ttl).await?.as_secs();
     Ok(Json(JoinReply {
         id: member.id(),
         ttl,

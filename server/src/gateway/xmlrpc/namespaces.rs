@@ -42,14 +42,14 @@ pub(super) static METHODS: &[Method] = &[
 ];
 
 async fn join(call: &Call<'_>) -> Result<Reply, Failure> {
-    let (tree, mut member) = (Tree::new(namespace(call)?), registration(call)?);
+    let (tree, member) = (Tree::new(namespace(call)?), registration(call)?);
     // As in a put, no hash or one of zeros means that there is no secret.
     let secret_hash = match call.bytes(SECRET_HASH)? {
         [] => None,
         _ => Some(call.digest(SECRET_HASH)?).filter(|hash| *hash.as_bytes() != [0; 20]),
     };
     if let Some(ttl) = classic::ttl(call.int(TTL)?) {
-        tree.join(&table(call), &mut member, secret_hash, ttl).await?;
+        tree.join(&table(call), &member, secret_hash, ttl).await?;
     }
     Ok(Status::Stored.into())
 }

@@ -4,6 +4,7 @@ mod commands;
 mod failover;
 mod impostors;
 mod library;
+mod namespace_faults;
 mod namespaces;
 
 // Their `main` is not called; each offers the rest of itself as `run`.
