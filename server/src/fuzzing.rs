@@ -14,6 +14,8 @@ use tower::util::BoxCloneService;
 
 use crate::access::{Access, AccessConfig, Tokens};
 use crate::gateway::Gateway;
+use crate::listen::Hangup;
+use crate::scheduler::{Budget, Scheduler};
 
 /// Where every call comes from. It is a trusted proxy, so that `X-Forwarded-For` is read.
 const PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
@@ -32,7 +34,8 @@ impl Subject {
             tokens: Tokens::parse(tokens).expect("the tokens are valid"),
             ..AccessConfig::default()
         });
-        let gateway = Gateway::new(node, access, CancellationToken::new());
+        let scheduler = Scheduler::new(Budget::for_this_process(), 1, || 1);
+        let gateway = Gateway::new(node, access, scheduler, CancellationToken::new());
         Self { service: gateway.service(Router::new(), Router::new()).boxed_clone(), gateway }
     }
 
@@ -47,7 +50,9 @@ impl Subject {
     pub async fn sunrpc(&self, input: &[u8]) -> Vec<u8> {
         let mut output = Vec::new();
         let connection = tokio::io::join(input, &mut output);
-        self.gateway.serve_sunrpc(connection, PEER, CancellationToken::new()).await;
+        self.gateway
+            .serve_sunrpc(connection, PEER, Hangup::default(), CancellationToken::new())
+            .await;
         output
     }
 }

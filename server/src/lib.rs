@@ -3,7 +3,7 @@
 //! This crate is the `keyquay` command. As a library it offers one thing: a [`Server`] to run in
 //! your own tests. To talk to a node, see the `keyquay-client` crate.
 
-// To follow a put from socket to disk: `listen/http.rs` takes the request, `gateway/json/mod.rs`
+// To follow a put from socket to disk: `listen/http.rs` takes the request, `gateway/session.rs`
 // names its client, and `gateway/json/keys.rs` hands it to `Node::put`, where the node crate's own
 // map begins. It comes back out through `peer/` to the other replicas, and through `storage/`.
 mod access;
@@ -16,6 +16,7 @@ mod gateway;
 mod listen;
 mod pages;
 mod peer;
+mod scheduler;
 mod server;
 mod storage;
 

@@ -37,7 +37,7 @@ pub(crate) struct AccessConfig {
 
 /// The sender of one request.
 #[derive(Debug, Clone)]
-pub(crate) struct Visitor {
+pub(crate) struct Identity {
     /// Who is charged for it.
     pub client: Client,
     /// Where it came from, before any trusted proxy.
@@ -46,7 +46,12 @@ pub(crate) struct Visitor {
     pub is_proxy: bool,
 }
 
-impl Visitor {
+impl Identity {
+    /// Stands for a caller that has shown a bad token, or none where one is needed.
+    pub(crate) fn of_address(ip: IpAddr) -> Self {
+        Self { client: Client::from_ip(ip), ip, is_proxy: false }
+    }
+
     /// The address to tell the caller, who may go on to publish it.
     pub(crate) fn own_ip(&self) -> Result<IpAddr, Problem> {
         let detail = "a proxy hides the caller's address; it must send X-Forwarded-For, and the \
@@ -97,7 +102,7 @@ impl Access {
         peer: IpAddr,
         headers: &HeaderMap,
         access_token: Option<&str>,
-    ) -> Result<Visitor, Denied> {
+    ) -> Result<Identity, Denied> {
         let (ip, is_proxy) = self.proxies.origin(peer, headers);
         // On a node that has no tokens, credentials are meant for a proxy in front of it.
         let token = if self.tokens.is_empty() {
@@ -116,12 +121,12 @@ impl Access {
             }
             None => Client::from_ip(ip),
         };
-        Ok(Visitor { client, ip, is_proxy })
+        Ok(Identity { client, ip, is_proxy })
     }
 
     /// Counts one request against the rate limit.
-    pub(crate) fn charge(&self, visitor: &Visitor) -> Result<(), Denied> {
-        self.rate_limit.as_ref().map_or(Ok(()), |limit| limit.charge(&visitor.client))
+    pub(crate) fn charge(&self, identity: &Identity) -> Result<(), Denied> {
+        self.rate_limit.as_ref().map_or(Ok(()), |limit| limit.charge(&identity.client))
     }
 
     /// Whether connections from `peer` carry the requests of many clients.

@@ -20,8 +20,8 @@ fn headers(name: &'static str, lines: &[&[u8]]) -> HeaderMap {
 fn origin(peer: &str, forwarded_for: &[&[u8]]) -> IpAddr {
     let trusted_proxies = ["10.0.0.0/8", "::1"].map(|text| parse_network(text).unwrap()).into();
     let access = Access::new(AccessConfig { trusted_proxies, ..AccessConfig::default() });
-    let visitor = access.identify(ip(peer), &headers("x-forwarded-for", forwarded_for), None);
-    let Visitor { client, ip, .. } = visitor.unwrap();
+    let identity = access.identify(ip(peer), &headers("x-forwarded-for", forwarded_for), None);
+    let Identity { client, ip, .. } = identity.unwrap();
     assert_eq!(client, Client::from_ip(ip));
     ip
 }
@@ -33,8 +33,8 @@ fn with_tokens(require_token: bool) -> Arc<Access> {
 
 fn client(access: &Access, authorization: &str) -> Result<Client, ErrorCode> {
     let headers = headers("authorization", &[authorization.as_bytes()]);
-    let visitor = access.identify(ip("192.0.2.1"), &headers, None);
-    visitor.map(|visitor| visitor.client).map_err(|denied| denied.problem.code)
+    let identity = access.identify(ip("192.0.2.1"), &headers, None);
+    identity.map(|identity| identity.client).map_err(|denied| denied.problem.code)
 }
 
 fn basic(pair: &str) -> String {
@@ -97,8 +97,8 @@ fn a_proxys_address_is_never_given_as_the_callers_own() {
         ("192.0.2.1", "x-forwarded-for", "10.0.0.2", Some("192.0.2.1")),
         ("10.0.0.2", "accept", "*/*", Some("10.0.0.2")),
     ] {
-        let visitor = access.identify(ip(peer), &headers(name, &[line.as_bytes()]), None).unwrap();
-        assert_eq!(visitor.own_ip().ok(), own.map(ip), "{peer} with {name}: {line}");
+        let identity = access.identify(ip(peer), &headers(name, &[line.as_bytes()]), None).unwrap();
+        assert_eq!(identity.own_ip().ok(), own.map(ip), "{peer} with {name}: {line}");
     }
 }
 
@@ -130,8 +130,8 @@ fn a_token_names_its_holder_however_it_is_sent() {
     ] {
         assert_eq!(client(&access, &authorization), Ok(lab.clone()), "{authorization}");
     }
-    let visitor = access.identify(ip("192.0.2.1"), &HeaderMap::new(), Some(TOKEN)).unwrap();
-    assert_eq!((visitor.client, visitor.ip), (lab, ip("192.0.2.1")));
+    let identity = access.identify(ip("192.0.2.1"), &HeaderMap::new(), Some(TOKEN)).unwrap();
+    assert_eq!((identity.client, identity.ip), (lab, ip("192.0.2.1")));
 }
 
 #[test]
@@ -189,10 +189,10 @@ fn a_mistake_in_the_tokens_file_is_reported_with_its_line() {
 fn the_rate_limit_slows_only_the_client_that_passes_it() {
     let rate_limit = NonZeroU32::new(2);
     let access = Access::new(AccessConfig { rate_limit, ..AccessConfig::default() });
-    let visitor = |peer| access.identify(ip(peer), &HeaderMap::new(), None).unwrap();
+    let identity = |peer| access.identify(ip(peer), &HeaderMap::new(), None).unwrap();
 
-    let denied = (0..100).find_map(|_| access.charge(&visitor("2001:db8::1")).err()).unwrap();
+    let denied = (0..100).find_map(|_| access.charge(&identity("2001:db8::1")).err()).unwrap();
     assert_eq!(denied.problem.code, ErrorCode::RateLimited);
     assert!(denied.retry_after.unwrap() <= Duration::from_millis(500));
-    assert!(access.charge(&visitor("2001:db8:0:1::1")).is_ok());
+    assert!(access.charge(&identity("2001:db8:0:1::1")).is_ok());
 }

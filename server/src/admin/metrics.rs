@@ -23,6 +23,8 @@ pub(super) async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse
     let mut scrape = Scrape(Registry::with_prefix("keyquay"));
     scrape.node(&admin);
     admin.gateway.metrics.register(&mut scrape.0);
+    admin.gateway.scheduler.load().register(&mut scrape.0);
+    admin.gateway.scheduler.heaviest(1).register(&mut scrape.0, false);
     if let Some(census) = admin.node.census() {
         scrape.census(&census, admin.node.now());
     }
@@ -34,7 +36,7 @@ pub(super) async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse
 struct Scrape(Registry);
 
 impl Scrape {
-    fn node(&mut self, Admin { node, gateway, doorman, started_at, .. }: &Admin) {
+    fn node(&mut self, Admin { node, gateway, limiter, started_at, .. }: &Admin) {
         let status = node.status();
         let build = Info::new([("version", status.version), ("node_id", status.id.to_string())]);
         self.0.register("build", "The release that runs, and the node's id", build);
@@ -56,7 +58,7 @@ impl Scrape {
         self.counter("degraded_operations", "Reads and writes without a majority", degraded);
         self.gauge("waiting_writes", "Writes in the fair queue", node.waiting_writes() as u64);
         self.gauge("watchers", "Open watches and waiting gets", node.watchers() as u64);
-        self.gauge("connections", "Open public connections", doorman.open_connections() as u64);
+        self.gauge("connections", "Open public connections", limiter.open_connections() as u64);
     }
 
     fn census(&mut self, census: &Census, now: Timestamp) {

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::history::History;
 use self::overview::{Audience, Heaviest};
 use crate::gateway::{Failure, Gateway, dated, json_response};
-use crate::listen::Doorman;
+use crate::listen::ConnectionLimiter;
 use crate::pages;
 
 /// What the operator's routes share.
@@ -35,7 +35,7 @@ pub(crate) struct Admin {
     node: Node,
     gateway: Gateway,
     /// The public listeners'.
-    doorman: Arc<Doorman>,
+    limiter: Arc<ConnectionLimiter>,
     started_at: Timestamp,
     history: History,
     heaviest: Heaviest,
@@ -48,12 +48,12 @@ impl Admin {
     pub(crate) fn new(
         node: Node,
         gateway: Gateway,
-        doorman: Arc<Doorman>,
+        limiter: Arc<ConnectionLimiter>,
         left: CancellationToken,
         closing: CancellationToken,
     ) -> Arc<Self> {
         let (started_at, history, heaviest) = (node.now(), History::default(), Heaviest::default());
-        Arc::new(Self { node, gateway, doorman, started_at, history, heaviest, left, closing })
+        Arc::new(Self { node, gateway, limiter, started_at, history, heaviest, left, closing })
     }
 
     /// What the public listener adds when there is no admin listener.

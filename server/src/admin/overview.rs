@@ -61,7 +61,7 @@ impl Admin {
             status: self.node.status(),
             not_ready: self.gateway.readiness().err().map(|failure| failure.problem.detail),
             census: self.node.census(),
-            connections: self.doorman.open_connections(),
+            connections: self.limiter.open_connections(),
             watchers: self.node.watchers(),
             waiting_writes: self.node.waiting_writes(),
             history: self.history.samples(),

@@ -6,11 +6,12 @@
 use std::time::Duration;
 
 use keyquay_node::{
-    CLASSIC_VALUE_BYTES, Caller, Client, Consistency, Cursor, Node, PageShape, Put, Query, Remove,
+    CLASSIC_VALUE_BYTES, Caller, Consistency, Cursor, PageShape, Put, Query, Remove,
 };
 use keyquay_protocol::{Digest, ErrorCode, Invalid, Key, MAX_PAGE_ENTRIES, Secret, Ttl, Value};
 
 use super::failure::Failure;
+use super::session::Session;
 
 /// The name of the one hash function.
 pub(super) const HASH_TYPE: &str = "SHA";
@@ -60,13 +61,13 @@ pub(super) struct Page {
 
 /// A node as one old client sees it.
 pub(crate) struct Classic<'a> {
-    pub(crate) node: &'a Node,
+    pub(crate) session: &'a Session,
     pub(crate) caller: Caller,
 }
 
 impl<'a> Classic<'a> {
-    pub(super) fn new(node: &'a Node, client: Client) -> Self {
-        Self { node, caller: Caller { client, consistency: Consistency::Quorum } }
+    pub(super) fn new(session: &'a Session) -> Self {
+        Self { session, caller: session.caller(Consistency::Quorum) }
     }
 
     pub(super) async fn put(
@@ -79,7 +80,11 @@ impl<'a> Classic<'a> {
         let value = small_value(value)?;
         let Some(ttl) = ttl(ttl_secs) else { return Ok(()) };
         let put = || Put { key, value: value.clone(), ttl, secret_hash };
-        outlast_removes(|| self.node.put(&self.caller, put())).await
+        outlast_removes(
+            || self.session.node().put(&self.caller, put()),
+            || self.session.note_write(),
+        )
+        .await
     }
 
     /// Puts `value`, then removes the key's other values that have this secret.
@@ -93,7 +98,11 @@ impl<'a> Classic<'a> {
         let (value, secret_hash) = (small_value(value)?, Some(Secret::new(secret)?.digest()));
         let Some(ttl) = ttl(ttl_secs) else { return Ok(()) };
         let put = || Put { key, value: value.clone(), ttl, secret_hash };
-        outlast_removes(|| self.node.replace(&self.caller, put())).await
+        outlast_removes(
+            || self.session.node().replace(&self.caller, put()),
+            || self.session.note_write(),
+        )
+        .await
     }
 
     /// Removes an entry if it is there, and drops puts of it for `ttl_secs` either way.
@@ -106,7 +115,7 @@ impl<'a> Classic<'a> {
     ) -> Result<(), Failure> {
         let secret_hash = Secret::new(secret)?.digest();
         let remove = Remove { key, value_hash, secret_hash, block_for: ttl(ttl_secs) };
-        self.node.remove(&self.caller, remove).await?;
+        self.session.node().remove(&self.caller, remove).await?;
         Ok(())
     }
 
@@ -123,8 +132,8 @@ impl<'a> Classic<'a> {
             return Ok(Page::default());
         }
         let query = Query { cursor, limit, shape: PageShape::Classic, ..Query::new(key) };
-        let page = self.node.get(&self.caller, &query).await?;
-        let now = self.node.now();
+        let page = self.session.node().get(&self.caller, &query).await?;
+        let now = self.session.node().now();
         let entries = page.entries.into_iter().map(|entry| Entry {
             ttl: entry.ttl(now).try_into().unwrap_or(i32::MAX),
             secret_hash: entry.secret_hash.unwrap_or(Digest::from_bytes([0; 20])),
@@ -137,7 +146,7 @@ impl<'a> Classic<'a> {
 
 /// Old clients have no way to hear that a remove outranked their put. If it was an `rm` whose TTL
 /// still runs, the put is dropped in silence; if it merely won a race, a later put wins.
-async fn outlast_removes<T, F>(put: impl Fn() -> F) -> Result<(), Failure>
+async fn outlast_removes<T, F>(put: impl Fn() -> F, note_write: impl Fn()) -> Result<(), Failure>
 where
     F: Future<Output = Result<T, keyquay_node::Error>>,
 {
@@ -145,7 +154,7 @@ where
     loop {
         match put().await {
             Ok(_) | Err(keyquay_node::Error::Removed { blocked: true }) => return Ok(()),
-            Err(keyquay_node::Error::Removed { .. }) if attempts.next().is_some() => {}
+            Err(keyquay_node::Error::Removed { .. }) if attempts.next().is_some() => note_write(),
             Err(error) => return Err(error.into()),
         }
     }
@@ -219,7 +228,7 @@ mod tests {
                 let lost = sent.replace(sent.get() + 1) < losses;
                 ready(if lost { Err(Error::Removed { blocked: false }) } else { Ok(()) })
             };
-            assert_eq!(outlast_removes(put).await.is_ok(), stored);
+            assert_eq!(outlast_removes(put, || ()).await.is_ok(), stored);
             assert_eq!(sent.get(), PUT_ATTEMPTS);
         }
     }

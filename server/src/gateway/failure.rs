@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use keyquay_protocol::{ErrorCode, Invalid, Problem};
 
 use crate::access::Denied;
+use crate::scheduler::Scarce;
 
 /// A refusal, and when it is worth trying again.
 #[derive(Debug)]
@@ -69,6 +70,17 @@ impl From<keyquay_node::Error> for Failure {
 impl From<Denied> for Failure {
     fn from(Denied { problem, retry_after }: Denied) -> Self {
         Self { problem, retry_after }
+    }
+}
+
+impl From<Scarce> for Failure {
+    fn from(scarce: Scarce) -> Self {
+        let detail = match scarce {
+            Scarce::Work => "this client's network asks for more than its share of the node's time",
+            Scarce::Memory => "the node is short of memory, and this client has had its share",
+            Scarce::UnsentReplies => "this client or its network has not read its earlier replies",
+        };
+        Self::new(ErrorCode::RateLimited, detail)
     }
 }
 

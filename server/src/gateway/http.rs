@@ -1,44 +1,110 @@
-//! What JSON and XML-RPC both need of HTTP: the caller, a bounded body and the date.
+//! A session over HTTP: who sent a request, its bounded body, its reply and the date.
 
 use std::cell::RefCell;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::SystemTime;
 
-use axum::body::{Body, Bytes, HttpBody as _};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::ConnectInfo;
 use axum::http::HeaderValue;
 use axum::http::header::DATE;
 use axum::http::request::Parts;
 use axum::response::Response;
-use http_body_util::{BodyExt as _, LengthLimitError, Limited};
+use http_body_util::BodyExt as _;
 use httpdate::HttpDate;
-use keyquay_node::Client;
+use hyper::body::{Frame, SizeHint};
 use keyquay_protocol::{ErrorCode, MAX_BODY_BYTES};
 
 use super::Gateway;
 use super::failure::Failure;
-use crate::access::Visitor;
+use super::session::{Cost, SMALL_BYTES, Session};
 
 /// The query parameter that carries a token, for `EventSource`, which cannot set headers.
 pub(super) const ACCESS_TOKEN: &str = "access_token";
 
-impl Gateway {
-    /// Works out who sent a request.
-    pub(super) fn identify(&self, head: &Parts) -> Result<Visitor, Failure> {
+/// A body is in memory as it came, as it was parsed, and on its way to each other replica.
+const COPIES_OF_A_BODY: usize = 4;
+
+/// Parsing and storing this much of a body is about as much work as a small get.
+const BODY_BYTES_PER_UNIT: usize = 2048;
+
+impl Session {
+    /// The session of one request.
+    pub(super) fn over_http(gateway: Arc<Gateway>, head: &mut Parts) -> Arc<Self> {
+        let unknown = (Ipv4Addr::UNSPECIFIED, 0).into();
+        let peer = head.extensions.get().map_or(unknown, |ConnectInfo(peer)| *peer);
+        let hangup = head.extensions.remove().unwrap_or_default();
         let token = access_token(head.uri.query().unwrap_or_default());
-        Ok(self.access.identify(peer(head).ip(), &head.headers, token.as_deref())?)
+        Arc::new(Self::open(gateway, peer, hangup, &head.headers, token.as_deref()))
+    }
+
+    /// Reads a whole body, and waits for a turn to parse a large one. One that says it is too long
+    /// is refused before any of it is read.
+    pub(super) async fn read_body(&self, mut body: Body) -> Result<Vec<u8>, Failure> {
+        self.authorized()?;
+        let too_large = || {
+            let detail = format!("the body is over the limit of {MAX_BODY_BYTES} bytes");
+            Failure::new(ErrorCode::TooLarge, detail)
+        };
+        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+            return Err(too_large());
+        }
+        // Copied, since each piece of a body that dribbles would keep a whole buffer alive.
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let broken = |_| Failure::invalid("the body was cut short, or took too long to arrive");
+            let piece = frame.map_err(broken)?.into_data().unwrap_or_default();
+            if bytes.len() + piece.len() > MAX_BODY_BYTES {
+                return Err(too_large());
+            }
+            self.hold(COPIES_OF_A_BODY * piece.len())?;
+            bytes.extend_from_slice(&piece);
+        }
+        if bytes.len() >= BODY_BYTES_PER_UNIT {
+            self.take_turn(Cost::Units(bytes.len() / BODY_BYTES_PER_UNIT)).await?;
+        }
+        Ok(bytes)
+    }
+
+    /// Has the large parts of `response` count as the client's until they have been sent.
+    pub(super) fn send(self: Arc<Self>, response: Response) -> Response {
+        if response.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64) {
+            return response;
+        }
+        response.map(|body| Body::new(HeldBody { body, session: self }))
     }
 }
 
-/// The other end of the connection.
-pub(super) fn peer(head: &Parts) -> SocketAddr {
-    let unknown = (Ipv4Addr::UNSPECIFIED, 0).into();
-    head.extensions.get().map_or(unknown, |ConnectInfo(peer)| *peer)
+struct HeldBody {
+    body: Body,
+    session: Arc<Session>,
 }
 
-/// Stands for a caller who was not asked for a token, or who showed a bad one.
-pub(super) fn stranger(ip: IpAddr) -> Visitor {
-    Visitor { client: Client::from_ip(ip), ip, is_proxy: false }
+impl HttpBody for HeldBody {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let Self { body, session } = &mut *self;
+        let hold = |data: Bytes| {
+            if data.len() > SMALL_BYTES { session.hold_until_sent(data) } else { data }
+        };
+        Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(hold))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }
 
 fn access_token(query: &str) -> Option<String> {
@@ -46,22 +112,6 @@ fn access_token(query: &str) -> Option<String> {
         .find(|(name, token)| name == ACCESS_TOKEN && !token.is_empty())
         // A token holds no spaces, so this was base64 pasted into a URL as it stood.
         .map(|(_, token)| token.replace(' ', "+"))
-}
-
-/// Reads a whole body. One that says it is too long is refused before any of it is read.
-pub(super) async fn read_body(body: Body) -> Result<Bytes, Failure> {
-    let too_large = || {
-        let detail = format!("the body is over the limit of {MAX_BODY_BYTES} bytes");
-        Failure::new(ErrorCode::TooLarge, detail)
-    };
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    match Limited::new(body, MAX_BODY_BYTES).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-        Err(_) => Err(Failure::invalid("the body was cut short, or took too long to arrive")),
-    }
 }
 
 /// Adds `Date`. hyper's own would follow `Content-Length`, which some old clients need to be last.

@@ -1,7 +1,7 @@
 //! The public face of a node: three protocols, each a thin translation onto [`Node`].
 //!
-//! JSON and XML-RPC share an HTTP listener, and Sun RPC has its own. Each names its caller through
-//! [`Access`], charges every call against the rate limit, and reports it to [`Metrics`].
+//! JSON and XML-RPC share an HTTP listener, and Sun RPC has its own. Each passes its calls through a
+//! [`session`], which names the client, charges it and records the outcome.
 
 mod classic;
 mod failure;
@@ -9,6 +9,7 @@ mod http;
 mod json;
 pub(crate) mod namespaces;
 mod observe;
+mod session;
 mod sunrpc;
 mod tally;
 mod xmlrpc;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::Method;
+use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use futures_util::FutureExt as _;
 use keyquay_node::Node;
@@ -34,7 +35,10 @@ pub(crate) use self::json::json_response;
 use self::namespaces::Trees;
 pub(crate) use self::observe::ACCESS_LOG;
 use self::observe::Metrics;
+use self::session::Session;
 use crate::access::Access;
+use crate::listen::Hangup;
+use crate::scheduler::Scheduler;
 
 /// What the three protocols share.
 #[derive(Clone)]
@@ -43,13 +47,19 @@ pub(crate) struct Gateway {
     access: Arc<Access>,
     draining: CancellationToken,
     trees: Trees,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) metrics: Metrics,
 }
 
 impl Gateway {
     /// Once `draining` is cancelled, `/readyz` fails and everything else is still served.
-    pub(crate) fn new(node: Node, access: Arc<Access>, draining: CancellationToken) -> Self {
-        Self { node, access, draining, trees: Trees::default(), metrics: Metrics::new() }
+    pub(crate) fn new(
+        node: Node,
+        access: Arc<Access>,
+        scheduler: Arc<Scheduler>,
+        draining: CancellationToken,
+    ) -> Self {
+        Self { node, access, draining, trees: Trees::default(), scheduler, metrics: Metrics::new() }
     }
 
     /// Whether the node should be sent requests, and if not, why.
@@ -89,9 +99,12 @@ impl Gateway {
         &self,
         connection: impl AsyncRead + AsyncWrite + Unpin,
         peer: SocketAddr,
+        hangup: Hangup,
         stop: CancellationToken,
     ) {
-        if let Err(error) = sunrpc::serve(self, connection, peer, stop).await {
+        // The protocol has no place for a token, so a private service admits nobody.
+        let session = Session::open(Arc::new(self.clone()), peer, hangup, &HeaderMap::new(), None);
+        if let Err(error) = sunrpc::serve(&session, connection, stop).await {
             tracing::debug!(%peer, %error, "closed a Sun RPC connection");
         }
     }
@@ -105,7 +118,7 @@ fn is_xmlrpc(request: &Request) -> bool {
 
 /// Makes a property test try the same cases on every run.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+pub(crate) fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     let rng_seed = RngSeed::Fixed(2005);
     println!("seed: {rng_seed}");

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use keyquay_node::{Caller, Cursor, Node, Put, Query, Remove};
+use keyquay_node::{Caller, Cursor, Put, Query, Remove};
 use keyquay_protocol::json::{self, LookupReply};
 use keyquay_protocol::{Digest, ErrorCode, Key, MAX_PAGE_ENTRIES, Namespace, Secret, Ttl, Value};
 use keyquay_redir::{self as redir, Entry, Lookup, Member, Page, Table, Tree};
 use parking_lot::Mutex;
 
 use super::failure::Failure;
+use super::session::Session;
 
 /// The most members after the responsible one that a lookup may ask for.
 pub(crate) const MAX_SUCCESSORS: u8 = 16;
@@ -49,14 +50,14 @@ impl Trees {
 
 /// The node as ReDiR's table, for one request of one caller.
 pub(super) struct Local<'a> {
-    node: &'a Node,
+    session: &'a Session,
     caller: &'a Caller,
     degraded: AtomicBool,
 }
 
 impl<'a> Local<'a> {
-    pub(super) fn new(node: &'a Node, caller: &'a Caller) -> Self {
-        Self { node, caller, degraded: AtomicBool::new(false) }
+    pub(super) fn new(session: &'a Session, caller: &'a Caller) -> Self {
+        Self { session, caller, degraded: AtomicBool::new(false) }
     }
 
     /// Whether any read or write so far has lacked a majority.
@@ -77,9 +78,9 @@ impl Table for Local<'_> {
         // A node on its own answers without ever waiting, and one request may make hundreds.
         tokio::task::consume_budget().await;
         let query = Query { cursor, limit: MAX_PAGE_ENTRIES, ..Query::new(key) };
-        let page = self.node.get(self.caller, &query).await?;
+        let page = self.session.read_page(self.caller, &query).await?;
         self.note(page.degraded);
-        let now = self.node.now();
+        let now = self.session.node().now();
         let entries = page.entries.into_iter().map(|entry| {
             let ttl = Duration::from_secs(entry.ttl(now).into());
             Entry::new(entry.value, entry.secret_hash, ttl)
@@ -94,10 +95,11 @@ impl Table for Local<'_> {
         secret_hash: Option<Digest>,
         ttl: Ttl,
     ) -> Result<Option<Ttl>, Failure> {
-        match self.node.put(self.caller, Put { key, value, ttl, secret_hash }).await {
+        match self.session.node().put(self.caller, Put { key, value, ttl, secret_hash }).await {
             Ok(stored) => {
+                self.session.note_write();
                 self.note(stored.degraded);
-                Ok(Some(ttl.min(self.node.config().max_ttl)))
+                Ok(Some(ttl.min(self.session.node().config().max_ttl)))
             }
             Err(keyquay_node::Error::Removed { .. }) => Ok(None),
             Err(error) => Err(error.into()),
@@ -107,7 +109,8 @@ impl Table for Local<'_> {
     async fn remove(&self, key: Key, value: Value, secret: &Secret) -> Result<(), Failure> {
         let (value_hash, secret_hash) = (value.digest(), secret.digest());
         let remove = Remove { key, value_hash, secret_hash, block_for: None };
-        self.note(self.node.remove(self.caller, remove).await?.degraded);
+        self.note(self.session.node().remove(self.caller, remove).await?.degraded);
+        self.session.note_write();
         Ok(())
     }
 }

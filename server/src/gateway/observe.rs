@@ -1,4 +1,4 @@
-//! The one place where each finished call is counted, timed and logged.
+//! Counts, times and logs each finished call.
 //!
 //! Labels are `&'static str`, so nothing that a caller sends can become one.
 
@@ -12,9 +12,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Registry, Unit};
 
-use super::failure::Failure;
+use super::session::Operation;
 use super::tally::Tally;
-use crate::access::Visitor;
+use crate::access::Identity;
 
 /// The target of the access log's events. No module has this path, so it selects nothing else.
 pub(crate) const ACCESS_LOG: &str = "access";
@@ -28,23 +28,14 @@ const LATENCY_BUCKETS_SECS: [f64; 16] = [
 /// The most characters of a caller's own text in a line of the access log.
 const MAX_SUBJECT_CHARS: usize = 200;
 
-/// The operation of a call that named none that exists.
-pub(super) const UNKNOWN: &str = "unknown";
-
 /// A call that has been answered.
 pub(super) struct Finished<'a> {
-    pub(super) protocol: &'static str,
-    pub(super) operation: &'static str,
+    pub(super) operation: Operation,
     pub(super) error: Option<ErrorCode>,
     pub(super) started: Instant,
-    pub(super) visitor: &'a Visitor,
+    pub(super) identity: &'a Identity,
     /// The path without its query, which may hold a token; or a 2005 call's application.
     pub(super) subject: &'a str,
-}
-
-/// The error to report for `result`.
-pub(super) fn error_in<T>(result: &Result<T, Failure>) -> Option<ErrorCode> {
-    result.as_ref().err().map(Failure::code)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -85,7 +76,8 @@ impl Metrics {
     }
 
     pub(super) fn observe(&self, call: Finished<'_>) {
-        let Finished { protocol, operation, error, started, visitor, subject } = call;
+        let Finished { operation, error, started, identity, subject } = call;
+        let Operation { protocol, name: operation, .. } = operation;
         let outcome = error.map_or("ok", ErrorCode::as_str);
         let elapsed = started.elapsed();
         self.requests.get_or_create(&RequestLabels { protocol, operation, outcome }).inc();
@@ -98,8 +90,8 @@ impl Metrics {
             operation,
             outcome,
             duration_us = elapsed.as_micros() as u64,
-            client = visitor.client.to_string(),
-            ip = %visitor.ip,
+            client = identity.client.to_string(),
+            ip = %identity.ip,
             subject = printable(subject),
             "answered",
         );
@@ -113,16 +105,16 @@ fn printable(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::http::stranger;
+    use super::super::session::Cost;
     use super::*;
 
     #[test]
     fn calls_are_counted_by_outcome_and_timed_together() {
-        let (metrics, visitor) = (Metrics::new(), stranger([192, 0, 2, 1].into()));
+        let (metrics, identity) = (Metrics::new(), Identity::of_address([192, 0, 2, 1].into()));
         for error in [None, None, Some(ErrorCode::TooLarge)] {
-            let (protocol, operation, started) = ("json", "put", Instant::now());
-            let (visitor, subject) = (&visitor, "/v1/keys/private");
-            metrics.observe(Finished { protocol, operation, error, started, visitor, subject });
+            let operation = Operation { protocol: "json", name: "put", cost: Cost::SMALL };
+            let (started, identity, subject) = (Instant::now(), &identity, "/v1/keys/private");
+            metrics.observe(Finished { operation, error, started, identity, subject });
         }
 
         let (mut registry, mut text) = (Registry::default(), String::new());

@@ -8,19 +8,23 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-use super::doorman::Pass;
+use super::limiter::{Hangup, Permit};
 
 /// A TCP stream whose writes fail once they have made no progress for too long.
 pub(crate) struct Connection {
     stream: TcpStream,
-    pub(super) pass: Pass,
+    pub(super) permit: Permit,
     /// Runs only while a write is blocked, so the usual write costs no timer.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream, pass: Pass) -> Self {
-        Self { stream, pass, stall: None }
+    pub(super) fn new(stream: TcpStream, permit: Permit) -> Self {
+        Self { stream, permit, stall: None }
+    }
+
+    pub(crate) fn hangup(&self) -> Hangup {
+        self.permit.connection.hangup.clone()
     }
 
     /// Whether the peer will send no more. If not, the task is woken when that may have changed.
@@ -41,7 +45,7 @@ impl Connection {
             self.stall = None;
             return written;
         }
-        let limit = self.pass.limits().write_stall;
+        let limit = self.permit.limits().write_stall;
         ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(limit))).as_mut().poll(cx));
         Poll::Ready(Err(io::Error::new(ErrorKind::TimedOut, "the client has stopped reading")))
     }

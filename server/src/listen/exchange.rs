@@ -42,7 +42,7 @@ impl State {
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
         self.since = Instant::now();
-        self.connection.pass.seat().set_busy(!matches!(phase, Phase::Idle | Phase::Head));
+        self.connection.permit.connection.set_busy(!matches!(phase, Phase::Idle | Phase::Head));
     }
 }
 
@@ -55,15 +55,13 @@ impl Exchange {
         Self(Arc::new(Mutex::new(State { connection, phase: Phase::Head, since: Instant::now() })))
     }
 
-    /// Notes that a request's headers are in, and puts its body on the clock.
-    pub(super) fn begin_request(&self, body: Incoming) -> Body {
+    /// Notes that a request's headers are in, and puts its body, if it has one, on the clock.
+    pub(super) fn begin_request(&self, body: Incoming) -> Option<RequestBody> {
         let mut state = self.0.lock();
         state.enter(Phase::Answering);
-        if body.is_end_stream() {
-            return Body::empty();
-        }
-        let pass = &state.connection.pass;
-        Body::new(RequestBody::new(body, Arc::clone(pass.seat()), state.since + pass.limits().body))
+        let permit = &state.connection.permit;
+        let (connection, deadline) = (&permit.connection, state.since + permit.limits().body);
+        (!body.is_end_stream()).then(|| RequestBody::new(body, Arc::clone(connection), deadline))
     }
 
     /// Notes that the reply has begun. It is over when hyper drops the body returned.
@@ -75,7 +73,7 @@ impl Exchange {
     /// When to give up on the client, if it is the client that is being waited for.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let state = self.0.lock();
-        let limits = state.connection.pass.limits();
+        let limits = state.connection.permit.limits();
         match state.phase {
             Phase::Idle => Some(state.since + limits.idle),
             Phase::Head => Some(state.since + limits.head),
@@ -98,7 +96,7 @@ impl Exchange {
         {
             return false;
         }
-        let is_prompt = state.since.elapsed() < state.connection.pass.limits().half_close;
+        let is_prompt = state.since.elapsed() < state.connection.permit.limits().half_close;
         if state.phase == Phase::Answering && is_prompt {
             state.phase = Phase::AnsweringHalfClosed;
             return false;

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::ConnectInfo;
-use axum::http::Request;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request};
 use axum::response::Response;
 use futures_util::TryFutureExt;
 use hyper::body::Incoming;
@@ -23,9 +24,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
 
-use super::doorman::Doorman;
-use super::exchange::Exchange;
+use super::exchange::{Exchange, ReplyBody};
+use super::limiter::{ConnectionLimiter, Hangup};
 use super::limits::Limits;
+use super::request_body::RequestBody;
 use super::serve_tcp;
 
 /// The most that a request line and its headers may take together.
@@ -35,24 +37,26 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 const PARTING: Duration = Duration::from_millis(100);
 
 /// Serves HTTP until `stop`, then lets the requests under way finish. Each request carries its
-/// peer as `ConnectInfo<SocketAddr>`. The service sets `Date` itself, to control header order.
+/// peer as `ConnectInfo<SocketAddr>`, and its connection's [`Hangup`]. The service sets `Date`
+/// itself, to control header order.
 pub(crate) async fn serve_http<S>(
     listener: TcpListener,
-    doorman: Arc<Doorman>,
+    limiter: Arc<ConnectionLimiter>,
     stop: CancellationToken,
     service: S,
 ) where
     S: Service<Request<Body>, Response = Response, Error = Infallible> + Clone + Send + 'static,
     S::Future: Send,
 {
-    let limits = doorman.limits;
-    serve_tcp(listener, doorman, stop.clone(), move |connection, peer| {
+    let limits = limiter.limits;
+    serve_tcp(listener, limiter, stop.clone(), move |connection, peer| {
         // A token of its own, or every poll of every connection would take the same lock.
         let stop = stop.child_token();
         let service = service.clone();
         async move {
+            let hangup = connection.hangup();
             let exchange = Exchange::new(connection);
-            if converse(&exchange, peer, service, &limits, &stop).await == Ending::Orderly {
+            if converse(&exchange, peer, hangup, service, &limits, &stop).await == Ending::Orderly {
                 linger(exchange, &limits, &stop).await;
             }
         }
@@ -71,6 +75,7 @@ enum Ending {
 async fn converse<S>(
     exchange: &Exchange,
     peer: SocketAddr,
+    hangup: Hangup,
     service: S,
     limits: &Limits,
     stop: &CancellationToken,
@@ -79,10 +84,13 @@ where
     S: Service<Request<Body>, Response = Response, Error = Infallible> + Clone,
 {
     let answer = service_fn(move |request: Request<Incoming>| {
-        let mut request = request.map(|body| exchange.begin_request(body));
-        request.extensions_mut().insert(ConnectInfo(peer));
-        let reply = service.clone().oneshot(request);
-        reply.map_ok(|reply| reply.map(|body| exchange.clone().begin_reply(body)))
+        let (mut head, body) = request.into_parts();
+        head.extensions.insert(ConnectInfo(peer));
+        head.extensions.insert(hangup.clone());
+        let body = exchange.begin_request(body);
+        let request = Request::from_parts(head, body.clone().map_or_else(Body::empty, Body::new));
+        let exchange = exchange.clone();
+        service.clone().oneshot(request).and_then(|reply| begin_reply(exchange, body, reply))
     });
     let mut http = pin!(
         http1::Builder::new()
@@ -124,6 +132,19 @@ where
         if exchange.has_hung_up(cx) { Poll::Ready(Ending::Abandoned) } else { Poll::Pending }
     })
     .await
+}
+
+async fn begin_reply(
+    exchange: Exchange,
+    request_body: Option<RequestBody>,
+    mut reply: Response,
+) -> Result<Response<ReplyBody>, Infallible> {
+    if let Some(body) = request_body
+        && !body.finish().await
+    {
+        reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(reply.map(|body| exchange.begin_reply(body)))
 }
 
 /// Reads until the client closes. Closing over unread bytes, such as a stray NUL or a refused body,

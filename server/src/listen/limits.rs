@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// At some 30 KiB each, this many connections take about a gigabyte.
-const MAX_CONNECTIONS: u64 = 32_768;
-
 /// Descriptors kept back for the store, the ring and the log: a quarter of them, up to this.
 const MAX_RESERVED_DESCRIPTORS: u64 = 1024;
 
@@ -32,8 +29,8 @@ pub(super) struct Limits {
 
 impl Limits {
     /// Raises this process's limit on open files as far as is of use, and fits the caps to it.
-    pub(super) fn for_this_process() -> Self {
-        let wanted = MAX_CONNECTIONS + MAX_RESERVED_DESCRIPTORS;
+    pub(super) fn for_this_process(most_connections: usize) -> Self {
+        let wanted = most_connections as u64 + MAX_RESERVED_DESCRIPTORS;
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
         let mut descriptors = current.unwrap_or(wanted);
         let allowed = maximum.unwrap_or(wanted).min(wanted);
@@ -41,13 +38,13 @@ impl Limits {
         if descriptors < allowed && setrlimit(Resource::Nofile, raised).is_ok() {
             descriptors = allowed;
         }
-        Self::for_descriptors(descriptors)
+        Self::for_descriptors(descriptors, most_connections)
     }
 
-    pub(super) fn for_descriptors(descriptors: u64) -> Self {
+    pub(super) fn for_descriptors(descriptors: u64, most_connections: usize) -> Self {
         let reserved = (descriptors / 4).min(MAX_RESERVED_DESCRIPTORS);
         Self {
-            connections: (descriptors - reserved).min(MAX_CONNECTIONS) as usize,
+            connections: (descriptors - reserved).min(most_connections as u64) as usize,
             connections_per_client: 1024,
             head: Duration::from_secs(10),
             body: Duration::from_secs(15),

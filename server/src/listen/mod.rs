@@ -1,12 +1,12 @@
 //! Accepting connections from strangers: how many may be open, and how long each may dawdle.
 //!
-//! [`doorman`] keeps the count, [`connection`] cuts off readers that stall, and [`http`] adds the
+//! [`limiter`] keeps the count, [`connection`] cuts off readers that stall, and [`http`] adds the
 //! time-outs that depend on how far a request has come.
 
 mod connection;
-mod doorman;
 mod exchange;
 mod http;
+mod limiter;
 mod limits;
 mod request_body;
 #[cfg(test)]
@@ -24,26 +24,26 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::connection::Connection;
-pub(crate) use self::doorman::Doorman;
 pub(crate) use self::http::serve_http;
+pub(crate) use self::limiter::{ConnectionLimiter, Hangup};
 
 /// Without a pause, a process that is out of file descriptors would spin on the same connection.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
-/// Runs `handle` on each connection that the doorman lets in, until `stop`. Then waits for the
+/// Runs `handle` on each connection that the limiter lets in, until `stop`. Then waits for the
 /// handlers to finish, and ends any that take too long.
 pub(crate) async fn serve_tcp<F, Fut>(
     listener: TcpListener,
-    doorman: Arc<Doorman>,
+    limiter: Arc<ConnectionLimiter>,
     stop: CancellationToken,
     handle: F,
 ) where
     F: Fn(Connection, SocketAddr) -> Fut,
     Fut: Future<Output = ()> + Send + 'static,
 {
-    if let Err(error) = tune(&listener, doorman.limits.write_stall) {
+    if let Err(error) = tune(&listener, limiter.limits.write_stall) {
         tracing::warn!(%error, "cannot set the listening socket's options");
     }
     let mut handlers = JoinSet::new();
@@ -57,10 +57,10 @@ pub(crate) async fn serve_tcp<F, Fut>(
         };
         match accepted {
             Ok((stream, peer)) => {
-                let Some(pass) = doorman.admit(peer.ip()) else { continue };
-                let seat = Arc::clone(pass.seat());
-                seat.assign(handlers.spawn(handle(Connection::new(stream, pass), peer)));
-                if doorman.is_full() {
+                let Some(permit) = limiter.admit(peer.ip()) else { continue };
+                let connection = Connection::new(stream, permit);
+                connection.hangup().assign(handlers.spawn(handle(connection, peer)));
+                if limiter.is_full() {
                     // Lets the connection that made way close before its descriptor is needed.
                     yield_now().await;
                 }
@@ -77,7 +77,7 @@ pub(crate) async fn serve_tcp<F, Fut>(
     }
     drop(listener);
     let all_finish = async { while handlers.join_next().await.is_some() {} };
-    if timeout(doorman.limits.drain, all_finish).await.is_err() {
+    if timeout(limiter.limits.drain, all_finish).await.is_err() {
         tracing::warn!(connections = handlers.len(), "closing connections that did not finish");
         handlers.shutdown().await;
     }
@@ -89,5 +89,8 @@ fn tune(listener: &TcpListener, write_stall: Duration) -> io::Result<()> {
     // A watcher whose network has vanished never fills the send buffer, so no write would stall.
     #[cfg(target_os = "linux")]
     sockopt::set_tcp_user_timeout(listener, write_stall.as_millis() as u32)?;
+    // Or the kernel would take megabytes for each reader that stalls, where no budget sees them.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(listener).set_tcp_notsent_lowat(64 << 10)?;
     Ok(())
 }

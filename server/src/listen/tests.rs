@@ -22,7 +22,7 @@ const NEVER: Duration = Duration::from_secs(3600);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The last byte of the address that the server trusts as a proxy.
-const PROXY: u8 = 9;
+const PROXY: u16 = 9;
 
 /// No limit is reached unless a test lowers it.
 const LAX: Limits = Limits {
@@ -45,7 +45,7 @@ struct Gate {
 
 struct Server {
     address: SocketAddr,
-    doorman: Arc<Doorman>,
+    limiter: Arc<ConnectionLimiter>,
     gate: Arc<Gate>,
     stop: CancellationToken,
     task: JoinHandle<()>,
@@ -55,45 +55,50 @@ impl Server {
     async fn start(limits: Limits) -> Self {
         let trusted_proxies = vec![parse_network(&format!("127.0.0.{PROXY}")).unwrap()];
         let access = Access::new(AccessConfig { trusted_proxies, ..AccessConfig::default() });
-        let doorman = Doorman::with_limits(access, limits);
+        let limiter = ConnectionLimiter::with_limits(access, limits);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let gate = Arc::new(Gate { arrivals: Semaphore::new(0), open: CancellationToken::new() });
         let stop = CancellationToken::new();
         let service = routes().with_state(Arc::clone(&gate));
-        let task = tokio::spawn(serve_http(listener, Arc::clone(&doorman), stop.clone(), service));
-        Self { address, doorman, gate, stop, task }
+        let task = tokio::spawn(serve_http(listener, Arc::clone(&limiter), stop.clone(), service));
+        Self { address, limiter, gate, stop, task }
     }
 
-    /// Connects from 127.0.0.`host` and sends `bytes`.
-    async fn send(&self, host: u8, bytes: &str) -> TcpStream {
+    /// Connects from the [`address`] of `host` and sends `bytes`.
+    async fn send(&self, host: u16, bytes: &str) -> TcpStream {
         let socket = TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, host], 0).into()).unwrap();
+        socket.bind((address(host), 0).into()).unwrap();
         let mut stream = socket.connect(self.address).await.unwrap();
         stream.write_all(bytes.as_bytes()).await.unwrap();
         stream
     }
 
     /// A connection whose request has reached the gate.
-    async fn held(&self, host: u8) -> TcpStream {
+    async fn held(&self, host: u16) -> TcpStream {
         let stream = self.send(host, "GET /held HTTP/1.0\r\n\r\n").await;
         timeout(PATIENCE, self.gate.arrivals.acquire()).await.unwrap().unwrap().forget();
         stream
     }
 
-    async fn serves(&self, host: u8) -> bool {
+    async fn serves(&self, host: u16) -> bool {
         let reply = rest(self.send(host, "GET /peer HTTP/1.0\r\n\r\n").await).await;
-        reply.ends_with(&format!("127.0.0.{host}"))
+        reply.ends_with(&address(host).to_string())
     }
 
     async fn until_open(&self, connections: usize) {
         let reached = async {
-            while self.doorman.open_connections() != connections {
+            while self.limiter.open_connections() != connections {
                 sleep(Duration::from_millis(5)).await;
             }
         };
         timeout(PATIENCE, reached).await.expect("the count of open connections");
     }
+}
+
+/// In 127.0.0.0/16, so that hosts from 256 on are in other networks.
+fn address(host: u16) -> std::net::Ipv4Addr {
+    (0x7f00_0000 + u32::from(host)).into()
 }
 
 fn routes() -> Router<Arc<Gate>> {
@@ -259,6 +264,39 @@ async fn a_full_node_makes_room_at_the_cost_of_the_client_that_holds_most() {
 }
 
 #[tokio::test]
+async fn a_network_gains_no_connections_by_having_many_addresses() {
+    let server = Server::start(Limits { connections: 7, ..LAX }).await;
+    let modest = [server.held(1).await, server.held(1).await];
+    let mut crowd = Vec::new();
+    for host in 256..261 {
+        crowd.push(server.held(host).await);
+    }
+
+    assert!(!server.serves(300).await);
+    assert!(server.serves(1).await);
+    server.gate.open.cancel();
+    assert_eq!(rest(crowd.remove(0)).await, "");
+    for stream in modest {
+        assert!(rest(stream).await.ends_with("released"));
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_is_refused_unread_leaves_the_connection_usable_or_says_that_it_closes() {
+    let server = Server::start(LAX).await;
+    let refused = |bytes| format!("POST /nowhere HTTP/1.1\r\nContent-Length: {bytes}\r\n\r\n");
+    let mut stream = server.send(1, &refused(60_000)).await;
+    assert!(server.serves(2).await);
+    stream.write_all(&[b' '; 60_000]).await.unwrap();
+    stream.write_all(b"GET /peer HTTP/1.0\r\n\r\n").await.unwrap();
+    let replies = rest(stream).await;
+    assert!(replies.starts_with("HTTP/1.1 404") && replies.ends_with("127.0.0.1"), "{replies}");
+
+    let reply = rest(server.send(1, &refused(70_000)).await).await;
+    assert!(reply.contains("Connection: close"), "{reply}");
+}
+
+#[tokio::test]
 async fn stopping_finishes_requests_and_waits_for_no_idle_connection() {
     let server = Server::start(LAX).await;
     let _idle = (server.send(1, "").await, server.send(1, "GET /pe").await);
@@ -282,6 +320,6 @@ async fn stopping_does_not_wait_for_ever() {
 
 #[test]
 fn the_cap_leaves_descriptors_for_the_store_and_the_ring() {
-    let caps = [64, 1024, 20_000, 1 << 20].map(|n| Limits::for_descriptors(n).connections);
+    let caps = [64, 1024, 20_000, 1 << 20].map(|n| Limits::for_descriptors(n, 32_768).connections);
     assert_eq!(caps, [48, 768, 18_976, 32_768]);
 }

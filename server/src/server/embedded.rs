@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Running, Settings};
 use crate::access::AccessConfig;
+use crate::scheduler::Budget;
 
 const CAPACITY_BYTES: u64 = 256 << 20;
 const CACHE_BYTES: u64 = 64 << 20;
@@ -85,6 +86,7 @@ fn settings(data_dir: &Path) -> Settings {
         data_dir: data_dir.to_owned(),
         cache_bytes: CACHE_BYTES,
         access: AccessConfig::default(),
+        budget: Budget::for_this_process(),
         node: Config { capacity_bytes: CAPACITY_BYTES, ..Config::default() },
     }
 }

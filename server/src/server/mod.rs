@@ -20,9 +20,10 @@ use tokio_util::sync::CancellationToken;
 use crate::access::{Access, AccessConfig};
 use crate::admin::Admin;
 use crate::gateway::Gateway;
-use crate::listen::{Doorman, serve_http, serve_tcp};
+use crate::listen::{ConnectionLimiter, serve_http, serve_tcp};
 use crate::pages;
 use crate::peer::{self, Links, Switchboard, Terms};
+use crate::scheduler::{Budget, Scheduler};
 use crate::storage::{SledStore, StorageConfig};
 pub use embedded::Server;
 pub(crate) use port::HostPort;
@@ -31,6 +32,8 @@ pub(crate) use settings::{PeerSettings, Settings};
 
 /// How long a stopping node waits for its peers to hear its goodbye.
 const FAREWELL_TIME: Duration = Duration::from_secs(2);
+
+const OPERATOR_CONNECTIONS: usize = 256;
 
 pub(crate) struct Running {
     /// What is served where, the public HTTP listener first.
@@ -115,21 +118,31 @@ impl Running {
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
         };
-        running.open_gateways(Access::new(settings.access), http, sunrpc, operator);
+        running.open_gateways(
+            Access::new(settings.access),
+            settings.budget,
+            http,
+            sunrpc,
+            operator,
+        );
         Ok(running)
     }
 
     fn open_gateways(
         &mut self,
         access: Arc<Access>,
+        budget: Budget,
         http: TcpListener,
         sunrpc: Option<TcpListener>,
         operator: Option<TcpListener>,
     ) {
-        let doorman = Doorman::new(access.clone());
-        let gateway = Gateway::new(self.node.clone(), access, self.draining.clone());
+        let limiter = ConnectionLimiter::new(access.clone(), budget.connections());
+        let cores = tokio::runtime::Handle::current().metrics().num_workers();
+        let counted = limiter.clone();
+        let scheduler = Scheduler::new(budget, cores, move || counted.open_connections());
+        let gateway = Gateway::new(self.node.clone(), access, scheduler, self.draining.clone());
         let (node, left, closing) = (self.node.clone(), self.left.clone(), self.closing.clone());
-        let admin = Admin::new(node, gateway.clone(), doorman.clone(), left, closing);
+        let admin = Admin::new(node, gateway.clone(), limiter.clone(), left, closing);
         self.listeners.spawn(admin.clone().keep_history());
 
         let extra = match operator {
@@ -137,25 +150,27 @@ impl Running {
             None => pages::home_with_dashboard_link().merge(admin.public_routes()),
         };
         let service = gateway.service(extra, pages::assets());
-        self.listeners.spawn(serve_http(http, doorman.clone(), self.closing.clone(), service));
+        self.listeners.spawn(serve_http(http, limiter.clone(), self.closing.clone(), service));
 
         if let Some(listener) = sunrpc {
             let closing = self.closing.clone();
             self.listeners.spawn(serve_tcp(
                 listener,
-                doorman,
+                limiter,
                 closing.clone(),
                 move |connection, from| {
                     let (gateway, closing) = (gateway.clone(), closing.clone());
-                    async move { gateway.serve_sunrpc(connection, from, closing).await }
+                    let hangup = connection.hangup();
+                    async move { gateway.serve_sunrpc(connection, from, hangup, closing).await }
                 },
             ));
         }
         if let Some(listener) = operator {
-            // A doorman of its own, so that a crowd at the public door cannot shut the operator out.
-            let doorman = Doorman::new(Access::new(AccessConfig::default()));
+            // A limiter of its own, so that a crowd at the public door cannot shut the operator out.
+            let limiter =
+                ConnectionLimiter::new(Access::new(AccessConfig::default()), OPERATOR_CONNECTIONS);
             let closing = self.closing.clone();
-            self.listeners.spawn(serve_http(listener, doorman, closing, admin.private_routes()));
+            self.listeners.spawn(serve_http(listener, limiter, closing, admin.private_routes()));
         }
     }
 

@@ -7,6 +7,7 @@ use keyquay_node::Config;
 use super::HostPort;
 use crate::access::AccessConfig;
 use crate::peer::ClusterSecret;
+use crate::scheduler::Budget;
 
 pub(crate) struct Settings {
     pub(crate) listen: HostPort,
@@ -19,6 +20,7 @@ pub(crate) struct Settings {
     pub(crate) data_dir: PathBuf,
     pub(crate) cache_bytes: u64,
     pub(crate) access: AccessConfig,
+    pub(crate) budget: Budget,
     /// The addresses in it are filled in from the above, once the ports are bound.
     pub(crate) node: Config,
 }

@@ -19,6 +19,7 @@ use super::log::Format;
 use super::values::{self, List, OrOff, Trimmed};
 use crate::access::{AccessConfig, Tokens, parse_network};
 use crate::peer::ClusterSecret;
+use crate::scheduler::Budget;
 use crate::server::{HostPort, PeerSettings, Settings};
 
 /// Not a flag, since any user of a machine can read the flags of its processes.
@@ -125,6 +126,12 @@ struct ClientArgs {
     #[arg(value_parser = Trimmed(values::rate))]
     rate_limit: OrOff<NonZeroU32>,
 
+    /// The memory that all connections, requests and watches share [default: a quarter of the
+    /// machine's or the container's, up to 768MiB]
+    #[arg(long, env = "KEYQUAY_REQUEST_MEMORY", value_name = "SIZE")]
+    #[arg(value_parser = Trimmed(values::budget))]
+    request_memory: Option<Budget>,
+
     /// Named clients, with their tokens and weights
     #[arg(long, env = "KEYQUAY_TOKENS_FILE", value_name = "FILE")]
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
@@ -205,6 +212,7 @@ impl Args {
             data_dir: storage.data_dir.clone(),
             cache_bytes: storage.cache,
             access: clients.access()?,
+            budget: clients.request_memory.unwrap_or_else(Budget::for_this_process),
             node: Config {
                 capacity_bytes: storage.capacity,
                 max_ttl: storage.max_ttl,

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::builder::TypedValueParser;
 use keyquay_protocol::parse_duration;
 
+use crate::scheduler::Budget;
 use crate::server::HostPort;
 
 /// Takes off the space round a value, such as the carriage return of a file of variables.
@@ -81,6 +82,11 @@ pub(super) fn size(text: &str) -> Result<u64, &'static str> {
 /// A size that the largest value fits in.
 pub(super) fn room(text: &str) -> Result<u64, &'static str> {
     Some(size(text)?).filter(|bytes| *bytes >= 8 << 10).ok_or("must be at least 8KiB")
+}
+
+pub(super) fn budget(text: &str) -> Result<Budget, &'static str> {
+    let bytes = Some(size(text)?).filter(|bytes| *bytes >= Budget::MIN_BYTES);
+    bytes.map(Budget::new).ok_or("must be at least 16MiB")
 }
 
 pub(super) fn advertised(text: &str) -> Result<HostPort, &'static str> {

@@ -12,6 +12,10 @@ use super::openapi::Document;
 use super::query::{Form, Parameter};
 use super::{Call, Json, Route};
 use crate::gateway::failure::Failure;
+use crate::gateway::session::Cost;
+
+/// Writing out a document of some tens of kilobytes.
+pub(super) const REPORT: Cost = Cost::Units(8);
 
 const MODE: Parameter = Parameter {
     name: "mode",
@@ -26,20 +30,23 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/v1/route/{*key}", route)
             .named("route", "Walks the overlay from this node to a key's root")
             .taking(&[&MODE])
+            .costing(Cost::Units(4))
             .failing(&[ErrorCode::Unavailable]),
-        Route::get("/healthz", healthz).named("healthz", "Succeeds while the node runs").probe(),
+        Route::get("/healthz", healthz)
+            .named("healthz", "Succeeds while the node runs")
+            .costing(Cost::Free),
         Route::get("/readyz", readyz)
             .named("readyz", "Succeeds while the node should be sent requests")
             .failing(&[ErrorCode::Unavailable])
-            .probe(),
+            .costing(Cost::Free),
         Route::get("/servers.txt", servers)
             .named("servers", "Lists the gateways, in the format of 2005"),
-        Route::get("/openapi.json", openapi).named("openapi", "Describes this API"),
+        Route::get("/openapi.json", openapi).named("openapi", "Describes this API").costing(REPORT),
     ]
 }
 
 async fn whoami(call: Call) -> Result<Json<WhoamiReply>, Failure> {
-    Ok(Json(WhoamiReply { ip: call.visitor.own_ip()? }))
+    Ok(Json(WhoamiReply { ip: call.session.identity.own_ip()? }))
 }
 
 async fn status(call: Call) -> Result<Json<StatusReply>, Failure> {
@@ -57,14 +64,14 @@ async fn healthz(_: Call) -> Result<String, Failure> {
 }
 
 async fn readyz(call: Call) -> Result<String, Failure> {
-    call.gateway.readiness()?;
+    call.session.gateway.readiness()?;
     Ok("ready\n".to_owned())
 }
 
 async fn servers(call: Call) -> Result<String, Failure> {
     let mut urls = call.node().public_urls();
     // The address that it listens on may be private, or a wildcard. The caller's name for it works.
-    if call.node().config().public_url.is_empty() && call.gateway.readiness().is_ok() {
+    if call.node().config().public_url.is_empty() && call.session.gateway.readiness().is_ok() {
         let host = call.host.as_ref().and_then(|host| host.to_str().ok());
         urls.extend(host.map(|host| format!("http://{host}")));
     }

@@ -10,15 +10,13 @@ use keyquay_protocol::Key;
 
 use super::query::{CONSISTENCY, Parameters};
 use super::route::Route;
-use crate::access::Visitor;
-use crate::gateway::Gateway;
 use crate::gateway::failure::Failure;
+use crate::gateway::session::Session;
 
-/// A request that has been admitted, and whose query has been checked.
+/// A request whose path and query have been checked.
 pub(crate) struct Call {
-    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) session: Arc<Session>,
     pub(crate) caller: Caller,
-    pub(crate) visitor: Visitor,
     /// The name by which the caller knows this gateway.
     pub(crate) host: Option<HeaderValue>,
     pub(crate) query: Parameters,
@@ -27,8 +25,7 @@ pub(crate) struct Call {
 
 impl Call {
     pub(super) async fn new(
-        gateway: &Arc<Gateway>,
-        visitor: &Visitor,
+        session: &Arc<Session>,
         route: &Route,
         head: &mut Parts,
     ) -> Result<Self, Failure> {
@@ -42,13 +39,12 @@ impl Call {
             Some("one") => Consistency::One,
             _ => Consistency::Quorum,
         };
-        let caller = Caller { client: visitor.client.clone(), consistency };
-        let (visitor, host) = (visitor.clone(), head.headers.remove(header::HOST));
-        Ok(Self { gateway: Arc::clone(gateway), caller, visitor, host, query, segments })
+        let (caller, host) = (session.caller(consistency), head.headers.remove(header::HOST));
+        Ok(Self { session: Arc::clone(session), caller, host, query, segments })
     }
 
     pub(crate) fn node(&self) -> &Node {
-        &self.gateway.node
+        self.session.node()
     }
 
     /// The part of the path that the route calls `{name}`, percent-decoded.

@@ -1,13 +1,16 @@
 //! Plain keys, each of which holds a set of values: put, replace, get and remove.
 
+use std::time::Duration;
+
 use axum::http::Method;
-use keyquay_node::{Cursor, Entry, Order, Put, Query, Remove, Stored, Timestamp, Until};
+use keyquay_node::{Cursor, Entry, Order, Page, Put, Query, Remove, Stored, Timestamp, Until};
 use keyquay_protocol::json::{self, GetReply, PutReply, PutRequest, RemoveReply, RemoveRequest};
 use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, ErrorCode, Invalid, Key, MAX_PAGE_ENTRIES};
 
 use super::query::{Form, LIMIT, Parameter, WAIT};
 use super::{Call, Json, Route, body};
 use crate::gateway::failure::Failure;
+use crate::gateway::session::{Cost, SMALL_BYTES, page_bytes};
 
 const CURSOR_BYTES: usize = 48;
 
@@ -53,6 +56,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/v1/keys/{*key}", get)
             .named("get", "Reads a page of a key's values, now or once there is something new")
             .taking(&[&LIMIT, &CURSOR, &ORDER, &WAIT, &MIN, &AFTER])
+            .costing(Cost::Pages(1))
             .reading()
             .failing(&[ErrorCode::TooLarge]),
         Route::with_body(Method::POST, "/v1/remove/{*key}", remove)
@@ -84,11 +88,12 @@ async fn replace(call: Call, request: PutRequest) -> Result<Json<PutReply>, Fail
 async fn get(call: Call) -> Result<Json<GetReply>, Failure> {
     let query = read_query(&call)?;
     let until = read_until(&call)?;
-    let page = match call.query.time(&WAIT) {
+    let mut page = call.node().get(&call.caller, &query).await?;
+    call.session.charge_for(page_bytes(&page));
+    if let Some(wait) = call.query.time(&WAIT).filter(|wait| !wait.is_zero()) {
         // Boxed, so that plain gets do not pay for its size.
-        Some(wait) => Box::pin(call.node().wait_for(&call.caller, &query, until, wait)).await?,
-        None => call.node().get(&call.caller, &query).await?,
-    };
+        page = Box::pin(wait_for(&call, &query, until, wait, page)).await?;
+    }
     let now = call.node().now();
     Ok(Json(GetReply {
         key: query.key,
@@ -97,6 +102,29 @@ async fn get(call: Call) -> Result<Json<GetReply>, Failure> {
         values: page.entries.into_iter().map(|entry| entry_at(entry, now)).collect(),
         degraded: page.degraded,
     }))
+}
+
+/// Waits outside its turn, unless the `first` page will do.
+async fn wait_for(
+    call: &Call,
+    query: &Query,
+    until: Until,
+    wait: Duration,
+    first: Page,
+) -> Result<Page, Failure> {
+    match until {
+        Until::AtLeast(count) if first.entries.len() >= count => return Ok(first),
+        Until::DiffersFrom(version) if first.version() != version => return Ok(first),
+        _ => {}
+    }
+    let _hold = call.session.follow(query.key, page_bytes(&first))?;
+    drop(first);
+    let page = call.node().wait_for(&call.caller, query, until, wait).await?;
+    if page_bytes(&page) > SMALL_BYTES {
+        call.session.hold(page_bytes(&page))?;
+        call.session.take_turn(Cost::Pages(1)).await?;
+    }
+    Ok(page)
 }
 
 async fn remove(call: Call, request: RemoveRequest) -> Result<Json<RemoveReply>, Failure> {

@@ -13,8 +13,8 @@ mod reply;
 mod route;
 mod watch;
 
+use std::future::ready;
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
 use axum::Router;
 use axum::extract::Request;
@@ -31,9 +31,7 @@ pub(crate) use self::reply::json_response;
 pub(super) use self::route::Route;
 use super::Gateway;
 use super::failure::Failure;
-use super::http::{peer, stranger};
-use super::observe::{self, Finished};
-use crate::access::Visitor;
+use super::session::{Cost, Operation, Session};
 
 const PROTOCOL: &str = "json";
 
@@ -66,31 +64,27 @@ pub(super) fn router(gateway: &Arc<Gateway>, extra: Router, open: Router) -> Rou
 /// Answers a request for one of the table's routes.
 async fn answer(gateway: Arc<Gateway>, route: &'static Route, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
-    let mut visit = Visit::begin(&head, route.operation);
-    let result = async {
-        if !route.is_probe {
-            visit.admit(&gateway, &head)?;
-        }
-        let call = Call::new(&gateway, &visit.visitor, route, &mut head).await?;
-        // Time spent waiting on purpose would drown the latency of plain reads.
-        if call.query.time(&query::WAIT).is_some() {
-            visit.operation = "wait";
-        }
-        route.run(call, body).await
-    };
-    let result = result.await;
-    reply::public(visit.end(&gateway, head.uri.path(), result))
+    let session = Session::over_http(gateway, &mut head);
+    let call = Call::new(&session, route, &mut head).await;
+    let body = if route.body.is_some() { session.read_body(body).await } else { Ok(Vec::new()) };
+    // Time spent waiting on purpose would drown the latency of plain reads.
+    let waits = call.as_ref().is_ok_and(|call| call.query.time(&query::WAIT).is_some());
+    let operation = operation(if waits { "wait" } else { route.operation }, route.cost);
+    let result = session.call(operation, head.uri.path(), async {
+        let answer = route.run(call?, &body?);
+        answer.await
+    });
+    let response = reply::public(result.await.into_response());
+    session.send(response)
 }
 
 /// Lets a request through to one of the extra routes.
 async fn guard(gateway: Arc<Gateway>, request: Request, next: Next) -> Response {
-    let (head, body) = request.into_parts();
-    let (mut visit, uri) = (Visit::begin(&head, "page"), head.uri.clone());
-    let result = match visit.admit(&gateway, &head) {
-        Ok(()) => Ok(next.run(Request::from_parts(head, body)).await),
-        Err(failure) => Err(failure),
-    };
-    visit.end(&gateway, uri.path(), result)
+    let (mut head, body) = request.into_parts();
+    let (session, uri) = (Session::over_http(gateway, &mut head), head.uri.clone());
+    let page = async { Ok(next.run(Request::from_parts(head, body)).await) };
+    let result = session.call(operation("page", about::REPORT), uri.path(), page).await;
+    session.send(result.into_response())
 }
 
 /// Answers a request that no route takes. That includes a preflight, which carries no token.
@@ -99,15 +93,22 @@ async fn refuse(
     request: Request,
     reason: fn(&Parts) -> Failure,
 ) -> Response {
-    let (head, _) = request.into_parts();
-    let mut visit = Visit::begin(&head, observe::UNKNOWN);
-    let result = if head.method == Method::OPTIONS {
-        visit.operation = "preflight";
-        Ok(reply::preflight())
-    } else {
-        visit.admit(&gateway, &head).and_then(|()| Err(reason(&head)))
+    let (mut head, _) = request.into_parts();
+    let session = Session::over_http(gateway, &mut head);
+    let (operation, result) = match head.method {
+        Method::OPTIONS => (operation("preflight", Cost::Free), Ok(reply::preflight())),
+        _ => (Operation::unknown(PROTOCOL), Err(reason(&head))),
     };
-    reply::public(visit.end(&gateway, head.uri.path(), result))
+    reply::public(session.call(operation, head.uri.path(), ready(result)).await.into_response())
+}
+
+/// Answers a post outside `/v1` that is not XML, whose sender would take a fault for success.
+pub(super) async fn misdirected(session: &Session, head: &Parts) -> Response {
+    reply::public(session.refuse(PROTOCOL, no_route(head)).await.into_response())
+}
+
+fn operation(name: &'static str, cost: Cost) -> Operation {
+    Operation { protocol: PROTOCOL, name, cost }
 }
 
 fn wrong_method(_: &Parts) -> Failure {
@@ -145,40 +146,4 @@ fn path_meant(path: &str) -> Option<String> {
         Some(format!("/v1/{topic}{rest}"))
     });
     meant.filter(|meant| meant != path)
-}
-
-/// Answers a post outside `/v1` that is not XML, whose sender would take a fault for success.
-pub(super) async fn misdirected(gateway: Arc<Gateway>, head: Parts) -> Response {
-    refuse(gateway, Request::from_parts(head, axum::body::Body::empty()), no_route).await
-}
-
-/// A request, from its arrival to its answer.
-struct Visit {
-    started: Instant,
-    operation: &'static str,
-    visitor: Visitor,
-}
-
-impl Visit {
-    fn begin(head: &Parts, operation: &'static str) -> Self {
-        Self { started: Instant::now(), operation, visitor: stranger(peer(head).ip()) }
-    }
-
-    /// Names the caller, and charges the request to them.
-    fn admit(&mut self, gateway: &Gateway, head: &Parts) -> Result<(), Failure> {
-        self.visitor = gateway.identify(head)?;
-        Ok(gateway.access.charge(&self.visitor)?)
-    }
-
-    fn end(self, gateway: &Gateway, path: &str, result: Result<Response, Failure>) -> Response {
-        gateway.metrics.observe(Finished {
-            protocol: PROTOCOL,
-            operation: self.operation,
-            error: observe::error_in(&result),
-            started: self.started,
-            visitor: &self.visitor,
-            subject: path,
-        });
-        result.into_response()
-    }
 }

@@ -58,7 +58,7 @@ async fn join(call: Call, request: JoinRequest) -> Result<Json<JoinReply>, Failu
     body::unless_empty(secret.digest())?;
     let ttl = request.ttl.map_or_else(|| Ttl::from_secs(DEFAULT_TTL_SECS), Ok)?;
     let member = registration(request.address, request.id);
-    let (tree, table) = (Tree::new(namespace(&call)?), Local::new(call.node(), &call.caller));
+    let (tree, table) = (Tree::new(namespace(&call)?), Local::new(&call.session, &call.caller));
     let ttl = tree.join(&table, &member, Some(secret.digest()), ttl).await?.as_secs();
     Ok(Json(JoinReply {
         id: member.id(),
@@ -72,14 +72,14 @@ async fn join(call: Call, request: JoinRequest) -> Result<Json<JoinReply>, Failu
 async fn leave(call: Call, request: LeaveRequest) -> Result<Json<RemoveReply>, Failure> {
     let secret = body::secret(request.secret, request.secret_base64)?;
     let member = registration(request.address, request.id);
-    let (tree, table) = (Tree::new(namespace(&call)?), Local::new(call.node(), &call.caller));
+    let (tree, table) = (Tree::new(namespace(&call)?), Local::new(&call.session, &call.caller));
     let removed = tree.leave(&table, &member, &secret).await?;
     Ok(Json(RemoveReply { removed, degraded: table.degraded() }))
 }
 
 async fn lookup(call: Call) -> Result<Json<LookupReply>, Failure> {
-    let tree = call.gateway.trees.get(namespace(&call)?);
-    let table = Local::new(call.node(), &call.caller);
+    let tree = call.session.gateway.trees.get(namespace(&call)?);
+    let table = Local::new(&call.session, &call.caller);
     let found = tree.lookup(&table, call.key(), call.query.count(&SUCCESSORS).unwrap_or(0)).await?;
     let detail = "the namespace has no members";
     let empty = || Failure::absent(ErrorCode::EmptyNamespace, detail, table.degraded());
@@ -90,8 +90,9 @@ async fn lookup(call: Call) -> Result<Json<LookupReply>, Failure> {
 async fn members(call: Call) -> Result<Json<MembersReply>, Failure> {
     let cursor = call.query.text(&CURSOR).map(str::parse).transpose()?;
     let limit = call.query.count(&LIMIT).unwrap_or(DEFAULT_PAGE_ENTRIES);
-    let tree = call.gateway.trees.get(namespace(&call)?);
-    let page = tree.members(&Local::new(call.node(), &call.caller), cursor.as_ref(), limit).await?;
+    let tree = call.session.gateway.trees.get(namespace(&call)?);
+    let page =
+        tree.members(&Local::new(&call.session, &call.caller), cursor.as_ref(), limit).await?;
     Ok(Json(MembersReply {
         members: page.members.into_iter().map(member_reply).collect(),
         cursor: page.cursor.map(|cursor| cursor.to_string()),

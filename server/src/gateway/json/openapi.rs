@@ -21,6 +21,7 @@ use super::query::{Form, Parameter};
 use super::reply::{self, PROBLEM_CONTENT_TYPE, Reply};
 use super::route::{Choice, Route};
 use crate::gateway::http::ACCESS_TOKEN;
+use crate::gateway::session::Cost;
 
 const BEARER: &str = "bearer";
 
@@ -101,7 +102,7 @@ fn operation(route: &Route, problem: &Shape) -> OperationBuilder {
     for (status, codes) in errors_by_status(route) {
         operation = operation.response(status.to_string(), failure(status, codes, problem));
     }
-    if route.is_probe {
+    if route.cost == Cost::Free {
         return operation;
     }
     // The empty requirement says that a token is optional, as it is on a public service.
@@ -112,7 +113,7 @@ fn operation(route: &Route, problem: &Shape) -> OperationBuilder {
 fn errors_by_status(route: &Route) -> BTreeMap<u16, BTreeSet<&'static str>> {
     let mut errors = route.errors.clone();
     errors.push(ErrorCode::InvalidRequest);
-    if !route.is_probe {
+    if route.cost != Cost::Free {
         errors.extend([ErrorCode::Unauthorized, ErrorCode::RateLimited]);
     }
     // A segment that is empty, or that holds a slash, can make it another path.

@@ -11,6 +11,9 @@ use keyquay_protocol::{ContentHash, ErrorCode, Signature, SignedRecord, Value};
 use super::query::{Form, Parameter, WAIT};
 use super::{Call, Json, Route, body};
 use crate::gateway::failure::Failure;
+use crate::gateway::session::Cost;
+
+const SIGNATURE_CHECK: Cost = Cost::Units(4);
 
 const AFTER: Parameter = Parameter {
     name: "after",
@@ -33,6 +36,7 @@ pub(super) fn routes() -> Vec<Route> {
             .named("put_signed", "Stores a signed record in place of one with a lower `seq`")
             .needing_one_of(&["value", "value_base64"])
             .writing()
+            .costing(SIGNATURE_CHECK)
             .failing(unless_authentic_and_newer),
         Route::get("/v1/signed/{public_key}/{*key}", get_signed)
             .named("get_signed", "Reads a signed record, now or once there is a newer one")
@@ -42,6 +46,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::with_body(Method::POST, "/v1/remove-signed/{public_key}/{*key}", remove_signed)
             .named("remove_signed", "Removes a signed record, and keeps lower ones out")
             .writing()
+            .costing(SIGNATURE_CHECK)
             .failing(unless_authentic_and_newer),
     ]
 }
@@ -88,6 +93,7 @@ async fn remove_signed(
 async fn get_signed(call: Call) -> Result<Json<GetSignedReply>, Failure> {
     let public_key = call.segment("public_key").parse()?;
     let (after, wait) = (call.query.number(&AFTER), call.query.time(&WAIT).unwrap_or_default());
+    let _hold = (!wait.is_zero()).then(|| call.session.follow(call.key(), 0)).transpose()?;
     let found = call.node().get_signed(&call.caller, public_key, call.key(), after, wait).await?;
     let Some(SignedRecord { value: Some(value), seq, expires_at, signature, .. }) = found.record
     else {

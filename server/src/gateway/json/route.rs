@@ -3,7 +3,6 @@
 //! The schemas of the body and the reply come from the handler's own types, and a query parameter
 //! is accepted only if it is listed here, so the document cannot drift from the code.
 
-use axum::body::Body;
 use axum::http::Method;
 use axum::response::Response;
 use futures_util::FutureExt as _;
@@ -18,9 +17,9 @@ use super::openapi::Shape;
 use super::query::{CONSISTENCY, Parameter};
 use super::reply::Reply;
 use crate::gateway::failure::Failure;
-use crate::gateway::http::read_body;
+use crate::gateway::session::Cost;
 
-type Handler = dyn Fn(Call, Body) -> BoxFuture<'static, Result<Response, Failure>> + Send + Sync;
+type Handler = dyn Fn(Call, &[u8]) -> BoxFuture<'static, Result<Response, Failure>> + Send + Sync;
 
 /// Fields of a body of which no more than one may be given.
 pub(super) struct Choice {
@@ -42,8 +41,7 @@ pub(crate) struct Route {
     pub(super) reply: Shape,
     /// What it can fail with, beyond what any route can.
     pub(super) errors: Vec<ErrorCode>,
-    /// A health probe needs no token and is not rate limited.
-    pub(super) is_probe: bool,
+    pub(super) cost: Cost,
     handler: Box<Handler>,
 }
 
@@ -53,7 +51,8 @@ impl Route {
         R: Reply,
         F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
-        let handler = move |call, _| handler(call).map(|reply| Ok(reply?.into_response())).boxed();
+        let handler =
+            move |call, _: &[u8]| handler(call).map(|reply| Ok(reply?.into_response())).boxed();
         Self::new::<R>(Method::GET, path, Box::new(handler))
     }
 
@@ -68,12 +67,9 @@ impl Route {
         R: Reply,
         F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
-        let handler = move |call, body| {
-            let answer = async move {
-                let request = body::parse(&read_body(body).await?)?;
-                Ok(handler(call, request).await?.into_response())
-            };
-            answer.boxed()
+        let handler = move |call, body: &[u8]| {
+            let request = body::parse(body);
+            async move { Ok(handler(call, request?).await?.into_response()) }.boxed()
         };
         let route = Self::new::<R>(method, path, Box::new(handler));
         Self { body: Some(Shape::of::<B>()), ..route }.failing(&[ErrorCode::TooLarge])
@@ -91,7 +87,7 @@ impl Route {
             content_type: R::CONTENT_TYPE,
             reply: R::shape(),
             errors: Vec::new(),
-            is_probe: false,
+            cost: Cost::SMALL,
             handler,
         }
     }
@@ -130,8 +126,8 @@ impl Route {
         self.reading().failing(&[ErrorCode::OverCapacity, ErrorCode::OutcomeUnknown])
     }
 
-    pub(super) fn probe(self) -> Self {
-        Self { is_probe: true, ..self }
+    pub(super) fn costing(self, cost: Cost) -> Self {
+        Self { cost, ..self }
     }
 
     /// The path as people and OpenAPI write it.
@@ -139,7 +135,11 @@ impl Route {
         self.path.replace('*', "")
     }
 
-    pub(super) async fn run(&self, call: Call, body: Body) -> Result<Response, Failure> {
-        (self.handler)(call, body).await
+    pub(super) fn run(
+        &self,
+        call: Call,
+        body: &[u8],
+    ) -> BoxFuture<'static, Result<Response, Failure>> {
+        (self.handler)(call, body)
     }
 }

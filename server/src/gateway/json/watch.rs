@@ -1,19 +1,24 @@
 //! A key's changes, as server-sent events.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
-use keyquay_node::{Event, Node, Timestamp, Watch};
-use keyquay_protocol::{ErrorCode, Problem};
+use keyquay_node::{Event, Timestamp, Watch};
+use keyquay_protocol::{ErrorCode, Key};
 use serde::Serialize;
 
 use super::keys::entry_at;
 use super::reply::Reply;
 use super::{Call, Route};
 use crate::gateway::failure::Failure;
+use crate::gateway::session::{Cost, ENTRY_BYTES, Session};
+use crate::scheduler::{BYTES_PER_UNIT, Hold};
+
+const PAGES_IN_A_WATCHED_KEY: usize = 16;
 
 /// Well inside the minute after which proxies give up on a silent reply.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -22,18 +27,66 @@ pub(super) fn routes() -> Vec<Route> {
     let summary = "Streams a key's values as `put` events, then `ready`, then each `put`, \
                    `remove` and `expire` as it happens";
     let route = Route::get("/v1/watch/{*key}", watch).named("watch", summary);
+    let route = route.costing(Cost::Pages(PAGES_IN_A_WATCHED_KEY));
     vec![route.reading().failing(&[ErrorCode::TooLarge])]
 }
 
 async fn watch(call: Call) -> Result<Events, Failure> {
-    let watch = call.node().watch(&call.caller, call.key()).await?;
-    Ok(Events { watch, node: call.node().clone() })
+    let key = call.key();
+    let watch = call.node().watch(&call.caller, key).await?;
+    let key_bytes = 0;
+    call.session.charge_for(key_bytes);
+    let hold = call.session.follow(key, key_bytes)?;
+    Ok(Events { watch: Some(watch), session: call.session, key, hold, key_bytes, unpaid_bytes: 0 })
 }
 
 /// All that an idle watcher keeps of its request.
 struct Events {
-    watch: Watch,
-    node: Node,
+    /// `None` after an error.
+    watch: Option<Watch>,
+    session: Arc<Session>,
+    key: Key,
+    hold: Hold,
+    key_bytes: usize,
+    /// Of the events since it last waited for a turn.
+    unpaid_bytes: usize,
+}
+
+impl Events {
+    async fn next(&mut self) -> Option<sse::Event> {
+        let event = match self.watch.as_mut()?.next().await? {
+            Ok(event) => self.pay_for(&event).await.map(|()| event),
+            Err(error) => Err(error.into()),
+        };
+        if event.is_err() {
+            self.watch = None;
+        }
+        Some(spell(event, self.session.node().now()))
+    }
+
+    /// Now and then, waits for a turn and holds the key's size afresh.
+    async fn pay_for(&mut self, event: &Event) -> Result<(), Failure> {
+        let bytes = match event {
+            Event::Put(entry) | Event::Remove(entry) | Event::Expire(entry) => {
+                entry.value.len() + ENTRY_BYTES
+            }
+            Event::Ready => 0,
+        };
+        self.key_bytes = if matches!(event, Event::Put(_)) {
+            self.key_bytes + bytes
+        } else {
+            self.key_bytes.saturating_sub(bytes)
+        };
+        self.unpaid_bytes += bytes;
+        if self.unpaid_bytes > BYTES_PER_UNIT {
+            self.hold.watch(self.key, self.key_bytes)?;
+            let units = 4 * std::mem::take(&mut self.unpaid_bytes) / BYTES_PER_UNIT;
+            // Boxed so that an idle watch is small.
+            Box::pin(self.session.take_turn(Cost::Units(units))).await?;
+            self.session.end_turn();
+        }
+        Ok(())
+    }
 }
 
 impl Reply for Events {
@@ -43,8 +96,7 @@ impl Reply for Events {
 impl IntoResponse for Events {
     fn into_response(self) -> Response {
         let events = stream::unfold(self, |mut events| async move {
-            let event = events.watch.next().await?;
-            Some((Ok::<_, Infallible>(spell(event, events.node.now())), events))
+            Some((Ok::<_, Infallible>(events.next().await?), events))
         });
         let events = Sse::new(events).keep_alive(KeepAlive::new().interval(HEARTBEAT));
         // nginx would otherwise hold events back until its buffer is full.
@@ -52,14 +104,17 @@ impl IntoResponse for Events {
     }
 }
 
-fn spell(event: Result<Event, keyquay_node::Error>, now: Timestamp) -> sse::Event {
+fn spell(event: Result<Event, Failure>, now: Timestamp) -> sse::Event {
     match event {
         Ok(Event::Put(entry)) => named("put", entry_at(entry, now)),
         // `EventSource` drops an event that has no data.
         Ok(Event::Ready) => named("ready", serde_json::Map::new()),
         Ok(Event::Remove(entry)) => named("remove", entry_at(entry, now)),
         Ok(Event::Expire(entry)) => named("expire", entry_at(entry, now)),
-        Err(error) => named("error", Problem::from(error)),
+        Err(failure) => match (failure.retry_after_secs(), named("error", failure.problem)) {
+            (Some(seconds), event) => event.retry(Duration::from_secs(seconds)),
+            (None, event) => event,
+        },
     }
 }
 

@@ -5,12 +5,14 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Buf as _, BytesMut};
-use keyquay_protocol::MAX_BODY_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt as _};
 use tokio::time::timeout;
 
 const LAST_FRAGMENT: u32 = 1 << 31;
 const MARK_BYTES: usize = 4;
+
+/// Several times the largest call that can succeed, and still a small request.
+const MAX_RECORD_BYTES: usize = crate::gateway::session::SMALL_BYTES;
 
 /// How long a connection may stay silent between calls.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,8 +36,8 @@ impl Assembler {
         while let Some(&mark) = self.unread.first_chunk::<MARK_BYTES>() {
             let mark = u32::from_be_bytes(mark);
             let bytes = (mark & !LAST_FRAGMENT) as usize;
-            if self.fragments.len() + bytes > MAX_BODY_BYTES {
-                let cause = format!("a record is over the limit of {MAX_BODY_BYTES} bytes");
+            if self.fragments.len() + bytes > MAX_RECORD_BYTES {
+                let cause = format!("a record is over the limit of {MAX_RECORD_BYTES} bytes");
                 return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
             }
             if self.unread.len() < MARK_BYTES + bytes {
@@ -109,7 +111,7 @@ mod tests {
     #[test]
     fn a_record_is_refused_as_soon_as_its_marks_pass_the_limit() {
         let mut assembler = Assembler::default();
-        assembler.unread.extend(fragment(&[0; MAX_BODY_BYTES], false));
+        assembler.unread.extend(fragment(&[0; MAX_RECORD_BYTES], false));
         assert!(assembler.next().unwrap().is_none());
         assembler.unread.extend(1_u32.to_be_bytes());
         assert_eq!(assembler.next().unwrap_err().kind(), io::ErrorKind::InvalidData);

@@ -1,10 +1,10 @@
 //! A method's signature, and a call whose arguments have been checked against it.
 
+use axum::http::HeaderValue;
 use dxr::Value;
 use futures_util::future::BoxFuture;
 use keyquay_protocol::{Digest, Invalid, Key};
 
-use super::Visit;
 use super::reply::Reply;
 use crate::gateway::classic::{self, Classic};
 use crate::gateway::failure::Failure;
@@ -62,10 +62,10 @@ impl Method {
 }
 
 pub(super) struct Call<'a> {
-    pub(super) visit: &'a Visit<'a>,
+    pub(super) user_agent: Option<&'a HeaderValue>,
     pub(super) classic: Classic<'a>,
     pub(super) method: &'static Method,
-    pub(super) arguments: Vec<Value>,
+    pub(super) arguments: &'a [Value],
 }
 
 impl Call<'_> {

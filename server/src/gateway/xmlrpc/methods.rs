@@ -10,6 +10,9 @@ use super::{namespaces, system};
 use crate::gateway::classic::{self, Entry, Status};
 use crate::gateway::failure::Failure;
 
+/// A multicall repeats it a hundred times.
+const MAX_USER_AGENT_BYTES: usize = 200;
+
 pub(super) const KEY: Parameter = Parameter("key", Type::Base64);
 pub(super) const SECRET: Parameter = Parameter("secret", Type::Base64);
 pub(super) const SECRET_HASH: Parameter = Parameter("secret_hash", Type::Base64);
@@ -132,8 +135,10 @@ fn details(Entry { value, ttl, secret_hash }: Entry) -> Reply {
 }
 
 async fn ping(call: &Call<'_>) -> Result<Reply, Failure> {
-    let address = SocketAddr::new(call.visit.visitor.own_ip()?, call.visit.peer.port());
-    let agent = call.visit.user_agent.map_or(&b"unknown"[..], |agent| agent.as_bytes());
+    let session = call.classic.session;
+    let address = SocketAddr::new(session.identity.own_ip()?, session.peer.port());
+    let agent = call.user_agent.map_or(&b"unknown"[..], |agent| agent.as_bytes());
+    let agent = &agent[..agent.len().min(MAX_USER_AGENT_BYTES)];
     Ok(Reply::Text(format!("{address}, XML: {}", String::from_utf8_lossy(agent))))
 }
 

@@ -1,7 +1,7 @@
 //! XML-RPC, as the OpenDHT gateways of 2005 spoke it.
 //!
 //! A call that fails is still HTTP 200, with a fault or a status. Only a request that is turned
-//! away unread, for its token or its size, has another HTTP status.
+//! away unread, for its token, its size or want of memory, has another HTTP status.
 
 mod call;
 mod methods;
@@ -10,104 +10,63 @@ mod parse;
 mod reply;
 mod system;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
-use keyquay_protocol::ErrorCode;
 
 use self::call::{Call, Returns};
 use self::reply::Reply;
-use super::Gateway;
 use super::classic::{Classic, Status};
-use super::failure::Failure;
-use super::http::{peer, read_body, stranger};
-use super::observe::{self, Finished};
-use crate::access::Visitor;
+use super::session::{Cost, Operation, Session};
+use super::{Gateway, json};
 
 const PROTOCOL: &str = "xmlrpc";
 
 pub(super) async fn answer(gateway: Arc<Gateway>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
-    let (started, peer) = (Instant::now(), peer(&head));
+    let (mut head, body) = request.into_parts();
+    let session = Session::over_http(gateway, &mut head);
     let user_agent = head.headers.get(header::USER_AGENT);
-    let mut visit = Visit { gateway: &gateway, visitor: stranger(peer.ip()), peer, user_agent };
-
-    let body = async {
-        visit.visitor = gateway.identify(&head)?;
-        read_body(body).await
-    };
-    let body = body.await;
-    if body.as_ref().is_ok_and(|body| !parse::is_xml(body)) {
-        return super::json::misdirected(gateway, head).await;
-    }
-    let (status, reply) = match body.map(|body| parse::method_call(&body)) {
-        Ok(Ok((name, arguments))) => (StatusCode::OK, visit.call(&name, arguments).await),
-        Ok(Err(failure)) => (StatusCode::OK, visit.refuse(started, failure)),
-        Err(failure) => (failure.status(), visit.refuse(started, failure)),
-    };
-    response(status, &reply)
-}
-
-/// One HTTP request, which holds many calls if it is a multicall.
-struct Visit<'a> {
-    gateway: &'a Gateway,
-    visitor: Visitor,
-    peer: SocketAddr,
-    user_agent: Option<&'a HeaderValue>,
-}
-
-impl Visit<'_> {
-    /// Charges, runs and reports one call.
-    async fn call(&self, name: &str, arguments: Vec<dxr::Value>) -> Reply {
-        let started = Instant::now();
-        let method = match methods::named(name) {
-            Ok(method) => method,
-            Err(failure) => return self.refuse(started, failure),
-        };
-        let classic = Classic::new(&self.gateway.node, self.visitor.client.clone());
-        let call = Call { visit: self, classic, method, arguments };
-        let result = async {
-            self.gateway.access.charge(&self.visitor)?;
-            call.check()?;
-            (method.run)(&call).await
-        };
-        let result = result.await;
-        self.observe(method.operation, observe::error_in(&result), started, call.application());
-        match result {
-            Err(failure) if method.returns == Returns::Status => {
-                Status::after(failure).await.map_or_else(Reply::from, Reply::from)
+    let (status, reply) = match session.read_body(body).await {
+        Ok(body) if !parse::is_xml(&body) => return json::misdirected(&session, &head).await,
+        Ok(body) => match parse::method_call(&body) {
+            Ok((name, arguments)) => {
+                (StatusCode::OK, call(&session, user_agent, &name, &arguments).await)
             }
-            result => result.unwrap_or_else(Reply::from),
+            Err(failure) => (StatusCode::OK, session.refuse(PROTOCOL, failure).await.into()),
+        },
+        Err(failure) => {
+            let failure = session.refuse(PROTOCOL, failure).await;
+            (failure.status(), failure.into())
         }
-    }
+    };
+    session.send(response(status, &reply))
+}
 
-    /// Charges and reports a call that names no method.
-    fn refuse(&self, started: Instant, failure: Failure) -> Reply {
-        // A bad token is charged to nobody, or it would spend the allowance of a whole proxy.
-        let charged = match failure.code() {
-            ErrorCode::Unauthorized => Ok(()),
-            _ => self.gateway.access.charge(&self.visitor),
-        };
-        let failure = charged.map_or_else(Failure::from, |()| failure);
-        self.observe(observe::UNKNOWN, Some(failure.code()), started, "");
-        failure.into()
-    }
-
-    fn observe(
-        &self,
-        operation: &'static str,
-        error: Option<ErrorCode>,
-        started: Instant,
-        subject: &str,
-    ) {
-        let (protocol, visitor) = (PROTOCOL, &self.visitor);
-        let call = Finished { protocol, operation, error, started, visitor, subject };
-        self.gateway.metrics.observe(call);
+/// Answers one call, of which a multicall holds many.
+async fn call(
+    session: &Session,
+    user_agent: Option<&HeaderValue>,
+    name: &str,
+    arguments: &[dxr::Value],
+) -> Reply {
+    let method = match methods::named(name) {
+        Ok(method) => method,
+        Err(failure) => return session.refuse(PROTOCOL, failure).await.into(),
+    };
+    let call = Call { classic: Classic::new(session), user_agent, method, arguments };
+    let operation = Operation { protocol: PROTOCOL, name: method.operation, cost: Cost::SMALL };
+    let work = async {
+        call.check()?;
+        (method.run)(&call).await
+    };
+    match session.call(operation, call.application(), work).await {
+        Err(failure) if method.returns == Returns::Status => {
+            Status::after(failure).await.map_or_else(Reply::from, Reply::from)
+        }
+        result => result.unwrap_or_else(Reply::from),
     }
 }
 
@@ -118,6 +77,11 @@ fn response(status: StatusCode, reply: &Reply) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, const { HeaderValue::from_static("text/xml") });
     headers.insert(header::CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
+    if let Reply::Fault(failure) = reply
+        && let Some(seconds) = failure.retry_after_secs()
+    {
+        headers.insert(header::RETRY_AFTER, seconds.into());
+    }
     if status == StatusCode::UNAUTHORIZED {
         let challenge = HeaderValue::from_static(r#"Basic realm="keyquay""#);
         headers.insert(header::WWW_AUTHENTICATE, challenge);

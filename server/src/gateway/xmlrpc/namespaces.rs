@@ -61,7 +61,7 @@ async fn leave(call: &Call<'_>) -> Result<Reply, Failure> {
 }
 
 async fn lookup(call: &Call<'_>) -> Result<Reply, Failure> {
-    let tree = call.visit.gateway.trees.get(namespace(call)?);
+    let tree = call.classic.session.gateway.trees.get(namespace(call)?);
     let member = tree.lookup(&table(call), call.key(KEY)?, 0).await?.map(|found| found.member);
     Ok(Reply::Array(member.map_or_else(Vec::new, |member| {
         vec![Reply::bytes(member.id.as_bytes()), Reply::Text(member.address.to_string())]
@@ -69,7 +69,7 @@ async fn lookup(call: &Call<'_>) -> Result<Reply, Failure> {
 }
 
 fn table<'a>(call: &'a Call<'_>) -> Local<'a> {
-    Local::new(call.classic.node, &call.classic.caller)
+    Local::new(call.classic.session, &call.classic.caller)
 }
 
 fn namespace(call: &Call<'_>) -> Result<Namespace, Failure> {

@@ -6,7 +6,6 @@
 use std::fmt::{self, Write as _};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use keyquay_protocol::Problem;
 
 use crate::gateway::classic::Status;
 use crate::gateway::failure::Failure;
@@ -24,7 +23,7 @@ pub(super) enum Reply {
     Bytes(Vec<u8>),
     Array(Vec<Reply>),
     /// Its code is the HTTP status that the JSON API would give, and so never zero.
-    Fault(Problem),
+    Fault(Failure),
 }
 
 impl Reply {
@@ -55,7 +54,7 @@ impl Reply {
                 values.iter().try_for_each(|value| value.write(xml))?;
                 xml.push_str("</data></array>");
             }
-            Self::Fault(problem) => {
+            Self::Fault(Failure { problem, .. }) => {
                 xml.push_str("<struct><member><name>faultCode</name>");
                 Self::Int(problem.status.into()).write(xml)?;
                 xml.push_str("</member><member><name>faultString</name>");
@@ -108,7 +107,7 @@ impl From<Status> for Reply {
 
 impl From<Failure> for Reply {
     fn from(failure: Failure) -> Self {
-        Self::Fault(failure.problem)
+        Self::Fault(failure)
     }
 }
 

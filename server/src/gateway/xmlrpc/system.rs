@@ -1,7 +1,5 @@
 //! The `system.*` methods: introspection, and many calls in one request.
 
-use std::time::Instant;
-
 use dxr::Value;
 use keyquay_protocol::ErrorCode;
 
@@ -12,6 +10,9 @@ use crate::gateway::failure::Failure;
 
 const MULTICALL: &str = "system.multicall";
 const MAX_CALLS: usize = 100;
+
+/// What the largest result takes, which is a page of `get_details`.
+const MAX_RESULT_BYTES: usize = 8 << 10;
 
 const NAME: Parameter = Parameter("method_name", Type::String);
 const CALLS: Parameter = Parameter("calls", Type::Array);
@@ -80,11 +81,13 @@ async fn multicall(call: &Call<'_>) -> Result<Reply, Failure> {
         let detail = format!("calls holds {} calls; the limit is {MAX_CALLS}", calls.len());
         return Err(Failure::new(ErrorCode::TooLarge, detail));
     }
+    let session = call.classic.session;
+    session.hold(calls.len() * MAX_RESULT_BYTES)?;
     let mut replies = Vec::with_capacity(calls.len());
     for inner in calls {
         let reply = match unpack(inner) {
-            Ok((name, arguments)) => call.visit.call(name, arguments.to_vec()).await,
-            Err(failure) => call.visit.refuse(Instant::now(), failure),
+            Ok((name, arguments)) => super::call(session, call.user_agent, name, arguments).await,
+            Err(failure) => session.refuse(super::PROTOCOL, failure).await.into(),
         };
         replies.push(match reply {
             Reply::Fault(_) => reply,

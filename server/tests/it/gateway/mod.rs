@@ -7,6 +7,7 @@ mod old_clients;
 mod openapi;
 mod programs;
 mod records;
+mod sharing;
 mod sunrpc;
 mod watch;
 mod xmlrpc;

@@ -26,7 +26,7 @@ impl Events {
         loop {
             if let Some(event) = self.block().await.strip_prefix("event: ") {
                 let (name, data) = event.split_once("\ndata: ").unwrap();
-                let data: Value = serde_json::from_str(data).unwrap();
+                let data: Value = serde_json::from_str(data.lines().next().unwrap()).unwrap();
                 return (data["value"].as_str().or(data["code"].as_str()))
                     .map_or(name.into(), |value| format!("{name} {value}"));
             }

@@ -1,0 +1,116 @@
+//! The memory that clients can keep for as long as they like, and who loses it when it is short.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use keyquay_protocol::Key;
+
+use super::accounts::{Accounts, Payer, Usage};
+use crate::listen::Hangup;
+
+/// What a watch or a waiting get takes, beyond its connection and its key's values.
+const WATCH_BYTES: usize = 8 << 10;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Held {
+    Request { bytes: usize },
+    Reply { bytes: usize },
+    Watch { key: Key, key_bytes: usize },
+}
+
+impl Held {
+    /// What counts against its client. A watcher answers for its whole key, shared or not.
+    fn usage(self) -> Usage {
+        let (held_bytes, unsent_bytes) = match self {
+            Self::Request { bytes } => (bytes, 0),
+            Self::Reply { bytes } => (bytes, bytes),
+            Self::Watch { key_bytes, .. } => (WATCH_BYTES + key_bytes, 0),
+        };
+        Usage { held_bytes, unsent_bytes, ..Usage::default() }
+    }
+}
+
+#[derive(Default)]
+struct Watched {
+    watchers: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    bytes: usize,
+    watched: HashMap<Key, Watched>,
+    pub(super) cut_off: u64,
+}
+
+impl Holds {
+    /// All that is held, with each watched key counted once.
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Adds the hold with this `id`, in place of what it held before.
+    pub(super) fn insert(
+        &mut self,
+        accounts: &mut Accounts,
+        payer: &Payer,
+        id: u64,
+        held: Held,
+        hangup: Hangup,
+    ) {
+        self.remove(accounts, payer, id);
+        accounts.of(payer).account.holds.insert(id, (held, hangup));
+        accounts.change(payer, Usage::default(), held.usage());
+        self.bytes += held.usage().held_bytes;
+        if let Held::Watch { key, key_bytes } = held {
+            let watched = self.watched.entry(key).or_default();
+            watched.watchers += 1;
+            self.bytes -= std::mem::replace(&mut watched.bytes, key_bytes);
+        }
+    }
+
+    pub(super) fn remove(
+        &mut self,
+        accounts: &mut Accounts,
+        payer: &Payer,
+        id: u64,
+    ) -> Option<Hangup> {
+        let (held, hangup) = accounts.of(payer).account.holds.remove(&id)?;
+        accounts.change(payer, held.usage(), Usage::default());
+        self.bytes -= match held {
+            Held::Request { bytes } | Held::Reply { bytes } => bytes,
+            Held::Watch { key, .. } => WATCH_BYTES + self.unwatch(key),
+        };
+        Some(hangup)
+    }
+
+    pub(super) fn cut_off(&mut self, accounts: &mut Accounts, payer: &Payer, id: u64) {
+        if let Some(hangup) = self.remove(accounts, payer, id) {
+            self.cut_off += 1;
+            hangup.close();
+        }
+    }
+
+    /// The bytes that this frees.
+    fn unwatch(&mut self, key: Key) -> usize {
+        let Entry::Occupied(mut watched) = self.watched.entry(key) else { return 0 };
+        watched.get_mut().watchers -= 1;
+        if watched.get().watchers == 0 { watched.remove().bytes } else { 0 }
+    }
+}
+
+/// Of the network that holds the most for its weight, the client that holds the most, and the id of
+/// its largest hold: the oldest, among equals.
+pub(super) fn largest_of_heaviest(accounts: &Accounts) -> Option<(Payer, u64)> {
+    let (network, members) = accounts.networks.iter().max_by_key(|(network, members)| {
+        members.usage.held_bytes.div_ceil(network.weight() as usize)
+    })?;
+    let (client, account) =
+        members.clients.iter().max_by_key(|(_, account)| account.usage.held_bytes)?;
+    let (&id, _) = account
+        .holds
+        .iter()
+        .max_by_key(|(id, (held, _))| (held.usage().held_bytes, Reverse(*id)))?;
+    Some((Payer { network: network.clone(), client: client.clone() }, id))
+}

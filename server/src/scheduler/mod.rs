@@ -1,0 +1,241 @@
+//! Shares the node's time and memory between networks, and then between their clients.
+//!
+//! A call takes a [`Turn`] before it works, and a [`Hold`] on what it keeps in memory. [`turns`]
+//! decides who works next, [`holds`] who must let go, and both keep their figures in [`accounts`].
+//! [`budget`] says how much memory there is. The disk is shared by the node's admission.
+
+mod accounts;
+mod budget;
+mod holds;
+mod report;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyquay_protocol::Key;
+use parking_lot::Mutex;
+use tokio::task::yield_now;
+use tokio::time::{Instant, timeout};
+
+use self::accounts::{Accounts, Usage};
+pub(crate) use self::accounts::{Payer, Scarce};
+pub(crate) use self::budget::Budget;
+use self::holds::{Held, Holds};
+pub(crate) use self::turns::{BYTES_PER_UNIT, Task};
+use self::turns::{Grant, Turns};
+use crate::listen::Hangup;
+
+/// The longest that a call waits for its turn.
+const MAX_QUEUE_TIME: Duration = Duration::from_secs(10);
+
+/// Shared by every public listener.
+pub(crate) struct Scheduler {
+    budget: Budget,
+    open_connections: Box<dyn Fn() -> usize + Send + Sync>,
+    state: Mutex<State>,
+}
+
+struct State {
+    accounts: Accounts,
+    turns: Turns,
+    holds: Holds,
+    next_id: u64,
+    refused_for_work: u64,
+    refused_for_memory: u64,
+}
+
+impl State {
+    fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id
+    }
+
+    fn refuse(&mut self, scarce: Scarce) -> Scarce {
+        match scarce {
+            Scarce::Work => self.refused_for_work += 1,
+            Scarce::Memory | Scarce::UnsentReplies => self.refused_for_memory += 1,
+        }
+        scarce
+    }
+}
+
+impl Scheduler {
+    pub(crate) fn new(
+        budget: Budget,
+        cores: usize,
+        open_connections: impl Fn() -> usize + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let state = State {
+            accounts: Accounts::new(Instant::now()),
+            turns: Turns::new(cores, budget.for_reads()),
+            holds: Holds::default(),
+            next_id: 0,
+            refused_for_work: 0,
+            refused_for_memory: 0,
+        };
+        let open_connections = Box::new(open_connections);
+        Arc::new(Self { budget, open_connections, state: Mutex::new(state) })
+    }
+
+    /// Waits until `payer` may do `task`, or says what it has waited too long for.
+    pub(crate) async fn turn(self: &Arc<Self>, payer: &Payer, task: Task) -> Result<Turn, Scarce> {
+        let now = Instant::now();
+        let grant = {
+            let State { accounts, turns, .. } = &mut *self.state.lock();
+            accounts.age(now);
+            turns.try_grant(accounts, payer, task, now)
+        };
+        let turn = match grant {
+            Some(grant) => Turn::new(self, payer, task, grant),
+            // Boxed, so that a call that need not wait does not pay for the size of this.
+            None => Box::pin(self.queue(payer, task)).await?,
+        };
+        if turn.grant.gives_way {
+            // A call that never waits for a peer would be over before the next one asked for a
+            // turn, and then the runtime's queue would decide, not ours.
+            yield_now().await;
+        }
+        Ok(turn)
+    }
+
+    async fn queue(self: &Arc<Self>, payer: &Payer, task: Task) -> Result<Turn, Scarce> {
+        let mut ticket = {
+            let mut state = self.state.lock();
+            let id = state.new_id();
+            let State { accounts, turns, .. } = &mut *state;
+            let granted = turns.enqueue(accounts, payer, id, task);
+            Ticket { scheduler: self, payer, id, granted }
+        };
+        match timeout(MAX_QUEUE_TIME, &mut ticket.granted).await {
+            Ok(Ok(grant)) => Ok(Turn::new(self, payer, task, grant)),
+            _ => {
+                let mut state = self.state.lock();
+                let State { accounts, turns, .. } = &mut *state;
+                let scarce = turns.obstacle(accounts, payer, task);
+                Err(state.refuse(scarce.unwrap_or(Scarce::Work)))
+            }
+        }
+    }
+
+    /// A hold on nothing yet. If memory is needed back, `hangup` closes its connection.
+    pub(crate) fn hold(self: &Arc<Self>, payer: &Payer, hangup: &Hangup) -> Hold {
+        Hold { scheduler: Arc::clone(self), payer: payer.clone(), hangup: hangup.clone(), id: None }
+    }
+
+    fn room_for_holds(&self) -> usize {
+        self.budget.for_holds((self.open_connections)())
+    }
+}
+
+/// A place in the queue, which a caller that hangs up gives back.
+struct Ticket<'a> {
+    scheduler: &'a Scheduler,
+    payer: &'a Payer,
+    id: u64,
+    granted: tokio::sync::oneshot::Receiver<Grant>,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let State { accounts, turns, .. } = &mut *self.scheduler.state.lock();
+        turns.dequeue(accounts, self.payer, self.id);
+        let unused = self.granted.try_recv().map_or(Usage::default(), |grant| grant.usage);
+        accounts.change(self.payer, unused, Usage::default());
+        turns.dispatch(accounts, self.payer);
+    }
+}
+
+/// Leave to work, until it is dropped.
+pub(crate) struct Turn {
+    scheduler: Arc<Scheduler>,
+    payer: Payer,
+    grant: Grant,
+    /// What was charged for a page in advance.
+    estimate: Option<usize>,
+    cost: usize,
+}
+
+impl Turn {
+    fn new(scheduler: &Arc<Scheduler>, payer: &Payer, task: Task, grant: Grant) -> Self {
+        let estimate = matches!(task, Task::Page { .. }).then_some(grant.usage.work);
+        Self { scheduler: Arc::clone(scheduler), payer: payer.clone(), grant, estimate, cost: 1 }
+    }
+
+    /// Notes that the page has turned out to cost at least this many units of work.
+    pub(crate) fn costs(&mut self, units: usize) {
+        self.cost = self.cost.max(units);
+    }
+
+    /// Lets the network's next call work, since this one is only waiting. Its memory stays reserved.
+    pub(crate) fn pause(&mut self) {
+        let State { accounts, turns, .. } = &mut *self.scheduler.state.lock();
+        let paused = Usage { work: 0, ..self.grant.usage };
+        accounts.change(&self.payer, std::mem::replace(&mut self.grant.usage, paused), paused);
+        turns.dispatch(accounts, &self.payer);
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let State { accounts, turns, .. } = &mut *self.scheduler.state.lock();
+        if let Some(estimate) = self.estimate {
+            turns::settle(accounts.of(&self.payer), estimate, self.cost);
+        }
+        accounts.change(&self.payer, self.grant.usage, Usage::default());
+        turns.dispatch(accounts, &self.payer);
+    }
+}
+
+/// Memory that counts as a client's, until this is dropped.
+pub(crate) struct Hold {
+    scheduler: Arc<Scheduler>,
+    payer: Payer,
+    hangup: Hangup,
+    id: Option<u64>,
+}
+
+impl Hold {
+    /// Holds `bytes` for a request, unless memory is short and this client holds the most.
+    pub(crate) fn request(&mut self, bytes: usize) -> Result<(), Scarce> {
+        self.set(Held::Request { bytes })
+    }
+
+    /// Likewise for following `key`, whose reading of `key_bytes` all its watchers share.
+    pub(crate) fn watch(&mut self, key: Key, key_bytes: usize) -> Result<(), Scarce> {
+        self.set(Held::Watch { key, key_bytes })
+    }
+
+    /// Holds a reply, which it is too late to refuse.
+    pub(crate) fn reply(&mut self, bytes: usize) {
+        self.set(Held::Reply { bytes }).ok();
+    }
+
+    fn set(&mut self, held: Held) -> Result<(), Scarce> {
+        let mut state = self.scheduler.state.lock();
+        let id = *self.id.get_or_insert_with(|| state.new_id());
+        let State { accounts, turns, holds, .. } = &mut *state;
+        holds.insert(accounts, &self.payer, id, held, self.hangup.clone());
+        while holds.bytes() > self.scheduler.room_for_holds() {
+            let Some((heaviest, largest)) = holds::largest_of_heaviest(accounts) else { break };
+            if heaviest.client == self.payer.client && !matches!(held, Held::Reply { .. }) {
+                holds.remove(accounts, &self.payer, id);
+                return Err(state.refuse(Scarce::Memory));
+            }
+            holds.cut_off(accounts, &heaviest, largest);
+            turns.dispatch(accounts, &heaviest);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let Some(id) = self.id else { return };
+        let State { accounts, turns, holds, .. } = &mut *self.scheduler.state.lock();
+        holds.remove(accounts, &self.payer, id);
+        turns.dispatch(accounts, &self.payer);
+    }
+}

@@ -1,0 +1,198 @@
+//! One client takes no more than its share of memory, and its refusals are true and its own.
+
+use std::collections::BTreeMap;
+
+use dxr::Value::{self as Xml, Array, Integer, String as Text};
+use futures_util::future::join_all;
+use reqwest::Method;
+use serde_json::json;
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::soon;
+use super::xmlrpc::{bytes, sha1};
+use crate::harness::{Answer, Events, Process, Proxy, Ring, eventually};
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+/// Sends `request` from `address`, on a connection that has room for little of the reply.
+async fn send(node: &Process, address: [u8; 4], request: &str) -> TcpStream {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    socket.bind((address, 0).into()).unwrap();
+    let mut stream = socket.connect(node.address()).await.unwrap();
+    stream.write_all(request.as_bytes()).await.unwrap();
+    stream
+}
+
+async fn metric(node: &Process, name: &str) -> f64 {
+    let text = node.get("/metrics").await.text;
+    let value = text.lines().find_map(|line| line.strip_prefix("keyquay_")?.strip_prefix(name));
+    value.unwrap_or_else(|| panic!("no {name} in {text}")).trim().parse().unwrap()
+}
+
+async fn reaches(node: &Process, name: &str, least: f64) {
+    eventually(name, || async { (metric(node, name).await >= least).then_some(()) }).await;
+}
+
+const HELD: &str = r#"request_memory_bytes{use="held"}"#;
+
+#[tokio::test]
+async fn pages_that_nobody_reads_take_little_memory_and_others_still_get_theirs() {
+    let node = Process::start(&[]).await;
+    let put = async |n| node.fill("k", &[&format!("{n:\u{1}>6144}")]).await;
+    join_all((0..42).map(put)).await;
+    let request = "GET /v1/keys/k HTTP/1.1\r\nConnection: close\r\n\r\n";
+
+    let mut stalled = Vec::new();
+    for _ in 0..30 {
+        stalled.push(send(&node, [127, 0, 0, 2], request).await);
+    }
+    for host in 0..30 {
+        stalled.push(send(&node, [127, 0, 1, host], request).await);
+    }
+    reaches(&node, HELD, 18.0 * MIB).await;
+    for other in [[127, 0, 0, 3], [127, 0, 2, 1]] {
+        assert_eq!(node.calling_from(other).values("k").await.len(), 42);
+    }
+    assert!(metric(&node, HELD).await <= 26.0 * MIB);
+
+    let mut refusal = String::new();
+    soon(stalled[29].read_to_string(&mut refusal)).await.unwrap();
+    for words in ["HTTP/1.1 429", "Retry-After: 1", "has not read its earlier replies"] {
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    drop(stalled);
+    eventually("all is given back", || async { (metric(&node, HELD).await == 0.0).then_some(()) })
+        .await;
+}
+
+#[tokio::test]
+async fn when_memory_is_short_its_holder_is_refused_and_makes_way() {
+    let node = Process::start(&["--request-memory", "16MiB"]).await;
+    let mut watch = Events::of(&node, "k").await;
+    assert_eq!(watch.next().await, "ready");
+
+    let unfinished =
+        format!("POST /v1/keys/k HTTP/1.1\r\nContent-Length: 65536\r\n\r\n{:65535}", "");
+    let mut bodies = Vec::new();
+    for host in 0..60 {
+        bodies.push(send(&node, [127, 0, 1, host % 2], &unfinished).await);
+    }
+    reaches(&node, r#"calls_refused_total{scarce="memory"}"#, 1.0).await;
+
+    let large = format!(r#"{{"value": "v"}}{:65000}"#, "");
+    let mut puts = Vec::new();
+    for _ in 0..4 {
+        puts.push(send(&node, [127, 0, 2, 1], &unfinished).await);
+    }
+    Answer::to(node.request(Method::POST, "/v1/keys/k").body(large)).await.ok();
+    reaches(&node, "connections_cut_off_total", 1.0).await;
+    assert!(metric(&node, HELD).await <= 12.0 * MIB);
+    assert_eq!(watch.next().await, "put v");
+    for mut put in puts {
+        put.write_all(b" ").await.unwrap();
+        let mut status = [0; 12];
+        soon(put.read_exact(&mut status)).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 400");
+    }
+}
+
+#[tokio::test]
+async fn watches_of_large_keys_count_against_their_clients_memory() {
+    let node = Process::start(&["--request-memory", "16MiB", "--burst", "64MiB"]).await;
+    for key in 0..50 {
+        let put = async |n| node.fill(&key.to_string(), &[&format!("{n:6144}")]).await;
+        join_all((0..42).map(put)).await;
+    }
+    let (hoarder, mut watches) = (node.calling_from([127, 0, 1, 1]), Vec::new());
+    let refusal = loop {
+        let key = watches.len().to_string();
+        assert!(watches.len() < 50, "more is watched than fits");
+        let response = hoarder.request(Method::GET, &format!("/v1/watch/{key}")).send().await;
+        let response = response.unwrap();
+        if response.status() != 200 {
+            break response.text().await.unwrap();
+        }
+        let mut events = Events::from(response);
+        let mut event = String::from("put");
+        while event.starts_with("put") {
+            event = events.next().await;
+        }
+        if event != "ready" {
+            break event;
+        }
+        watches.push(events);
+    };
+    assert!(refusal.contains("rate_limited"), "{refusal}");
+    let mut other = Events::of(&node, &watches.len().to_string()).await;
+    while other.next().await != "ready" {}
+}
+
+#[tokio::test]
+async fn a_multicall_cannot_multiply_a_long_user_agent() {
+    let node = Process::start(&[]).await;
+    let ping = [("methodName".into(), Text("ping".into())), ("params".into(), Array(vec![]))];
+    let params = vec![Array(vec![Xml::Struct(BTreeMap::from(ping)); 100])];
+    let body = dxr::MethodCall { name: "system.multicall".into(), params }.to_xml().unwrap();
+    let request = node.request(Method::POST, "/").header("user-agent", "&".repeat(30_000));
+    let reply = Answer::to(request.body(body)).await.text;
+    assert!(reply.matches("XML: &amp;").count() == 100 && reply.len() < 128 << 10);
+}
+
+#[tokio::test]
+async fn a_join_that_runs_out_of_room_half_way_does_not_say_that_nothing_changed() {
+    let (mut refused, mut unknown) = (0, 0);
+    for capacity in ["8KiB", "8300", "8450"] {
+        let node = Process::start(&["--capacity", capacity, "--max-wait", "0s"]).await;
+        for member in 0..40 {
+            let before = node.status().await.unwrap()["records"].take();
+            let (namespace, ttl) = (format!("n{member}"), 600);
+            let outcome = if member % 2 == 0 {
+                let body = json!({"address": "a:1", "ttl": ttl});
+                node.post(&format!("/v1/namespaces/{namespace}/join"), body).await.status
+            } else {
+                let [namespace, address, application] =
+                    [&*namespace, "a:1", ""].map(|t| Text(t.into()));
+                let params =
+                    vec![namespace, bytes(""), address, sha1("s"), Integer(ttl), application];
+                let Ok(Integer(status)) = node.call("join", params).await else {
+                    panic!("a fault")
+                };
+                [200, 429, 504][status as usize]
+            };
+            let has_changed = node.status().await.unwrap()["records"] != before;
+            assert_eq!(has_changed, outcome != 429, "{outcome} for member {member}");
+            refused += usize::from(outcome == 429);
+            unknown += usize::from(outcome == 504);
+        }
+    }
+    assert!(refused > 0 && unknown > 0, "{refused} were refused, and {unknown} partly done");
+}
+
+#[tokio::test]
+#[ignore = "needs caddy"]
+async fn behind_caddy_one_clients_refusals_cost_the_others_nothing() {
+    let ring = Ring::start(3, &["--trusted-proxy", "127.0.0.1", "--rate-limit", "20"]).await;
+    let proxy = Proxy::caddy(&ring).await;
+    let body = json!({"value": "v".repeat(6000)});
+    let puts = async |address, count| {
+        let (client, mut statuses) = (proxy.calling_from(address), Vec::new());
+        for _ in 0..count {
+            statuses.push(client.post("/v1/keys/k", body.clone()).await.status);
+        }
+        statuses
+    };
+    let hasty = join_all((0..16).map(|_| puts([127, 0, 1, 1], 100)));
+    let modest = async {
+        let mut statuses = Vec::new();
+        for host in 0..40 {
+            statuses.extend(puts([127, 0, 2, host], 10).await);
+        }
+        statuses
+    };
+    let (hasty, modest) = tokio::join!(hasty, modest);
+    let hasty = hasty.concat();
+    assert!(hasty.contains(&429) && hasty.iter().all(|status| [200, 429].contains(status)));
+    assert_eq!(modest, [200; 400]);
+}
