@@ -1,6 +1,7 @@
 # Three nodes behind Caddy on one machine. From this directory:
 #
 #     (umask 077; echo "KEYQUAY_CLUSTER_SECRET=$(openssl rand -hex 32)" > .env)
+#     install -d -m 700 secrets && openssl rand -hex 32 | install -m 644 /dev/stdin secrets/admin-token
 #     DOMAIN=keyquay.example.org docker compose up --detach --build
 
 name: keyquay
@@ -8,6 +9,7 @@ name: keyquay
 x-settings: &settings
   KEYQUAY_CLUSTER_SECRET: ${KEYQUAY_CLUSTER_SECRET:?set it in .env to the output of openssl rand -hex 32}
   KEYQUAY_ADMIN_LISTEN: 0.0.0.0:5853
+  KEYQUAY_ADMIN_TOKEN_FILE: /run/secrets/admin-token
   KEYQUAY_PEER_LISTEN: 0.0.0.0:5850
   KEYQUAY_JOIN: node1:5850,node2:5850,node3:5850
   KEYQUAY_TRUSTED_PROXY: 172.28.58.254
@@ -23,6 +25,7 @@ x-node: &node
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  secrets: [admin-token]
 
 services:
   node1:
@@ -67,6 +70,11 @@ networks:
     ipam:
       config:
         - subnet: 172.28.58.0/24
+
+secrets:
+  # The nodes' user has to read this file, so it is its directory that keeps others out.
+  admin-token:
+    file: secrets/admin-token
 
 volumes:
   node1:

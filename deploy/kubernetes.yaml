@@ -1,6 +1,7 @@
 # A ring of three. Set the image, KEYQUAY_PUBLIC_URL and KEYQUAY_TRUSTED_PROXY, then:
 #
 #     openssl rand -hex 32 | kubectl create secret generic keyquay --from-file=cluster-secret=/dev/stdin
+#     openssl rand -hex 32 | kubectl create secret generic keyquay-admin --from-file=admin-token=/dev/stdin
 #     kubectl label namespace YOUR_INGRESS keyquay-access=gateway
 #     kubectl label namespace YOUR_PROMETHEUS keyquay-access=admin
 #     kubectl apply --filename kubernetes.yaml
@@ -51,6 +52,7 @@ spec:
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
             - { name: KEYQUAY_ADMIN_LISTEN, value: "0.0.0.0:5853" }
+            - { name: KEYQUAY_ADMIN_TOKEN_FILE, value: /etc/keyquay/admin-token }
             - { name: KEYQUAY_PEER_LISTEN, value: "0.0.0.0:5850" }
             - { name: KEYQUAY_ADVERTISE, value: "$(POD).keyquay-peers:5850" }
             - name: KEYQUAY_JOIN
@@ -91,7 +93,10 @@ spec:
             - { name: secret, mountPath: /etc/keyquay, readOnly: true }
       volumes:
         - name: secret
-          secret: { secretName: keyquay }
+          projected:
+            sources:
+              - secret: { name: keyquay }
+              - secret: { name: keyquay-admin }
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -135,7 +140,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: keyquay
 ---
-# The admin port asks for no password, and the gateway believes X-Forwarded-For from the pods' network.
+# The dashboard names clients, and the gateway believes X-Forwarded-For from the pods' network.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -21,25 +21,26 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Consistency {
-    /// Carry on with those that can, and mark the result `degraded`.
-    #[default]
+    /// Carry on with those that can, and mark the result `degraded`. A read may then miss values
+    /// or show removed ones, and a write may be lost.
     Available,
     /// Fail with [`ErrorCode::Unavailable`](crate::ErrorCode::Unavailable).
+    #[default]
     Quorum,
-    /// Read from one replica in any case, which is quickest and may miss a recent write. Write as
-    /// [`Consistency::Available`] does.
+    /// Read from one replica in any case, which is quickest and may miss a recent write. Writes
+    /// still need a majority.
     One,
 }
 
 /// The settings of a [`Client`].
 ///
-/// ```
+/// ```no_run
 /// use std::time::Duration;
 ///
 /// let client = keyquay_client::Client::builder()
-///     .gateway("http://10.0.0.1:5851")
-///     .gateway("http://10.0.0.2:5851")
-///     .token("2c1743a391305fbf")
+///     .gateway("https://a.keyquay.example")
+///     .gateway("https://b.keyquay.example")
+///     .token(std::env::var("KEYQUAY_TOKEN").unwrap_or_default())
 ///     .timeout(Duration::from_secs(5))
 ///     .build()?;
 /// # Ok::<(), keyquay_client::Error>(())
@@ -62,8 +63,8 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// Adds a gateway, by its URL; without a scheme it is `http`. All must belong to one ring.
-    /// They are first tried in the order given.
+    /// Adds a gateway, by its URL. Only one on this machine may be given without `https://` or
+    /// `http://`. All must belong to one ring. They are first tried in the order given.
     pub fn gateway(mut self, url: impl Into<String>) -> Self {
         self.gateways.push(url.into());
         self
@@ -153,6 +154,9 @@ fn parse_url(text: &str) -> Result<Url, Invalid> {
     if has_user || url.query().is_some() || url.fragment().is_some() {
         return Err(malformed("a URL without a user, query or fragment; give a token separately"));
     }
+    if !scheme.is_empty() && !is_loopback(&url) {
+        return Err(malformed("a URL with https://, or with http:// to send secrets unencrypted"));
+    }
     Ok(url)
 }
 
@@ -164,8 +168,8 @@ fn is_loopback(url: &Url) -> bool {
 fn authorization(token: Option<&str>) -> Result<HeaderMap, Invalid> {
     let Some(token) = token else { return Ok(HeaderMap::new()) };
     // A token is often read from a file, with whatever an editor has added.
-    let token = token.trim_start_matches('\u{feff}').trim();
-    let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+    let (token, ..) = encoding_rs::UTF_8.decode(token.as_bytes());
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
         .map_err(|_| Invalid::Malformed { field: "token", expected: "one line of text" })?;
     value.set_sensitive(true);
     Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
@@ -177,9 +181,19 @@ mod tests {
 
     #[test]
     fn a_gateway_may_be_written_as_people_type_it() {
-        for text in ["http://host:5851", "host:5851", " HTTP://Host:5851/\r\n"] {
+        for text in ["http://host:5851", " HTTP://Host:5851/\r\n"] {
             let client = Client::new(text).unwrap();
             assert_eq!(client.gateways.list[0].url, "http://host:5851", "{text}");
+        }
+    }
+
+    #[test]
+    fn only_a_gateway_on_this_machine_may_lack_a_scheme() {
+        for text in ["LocalHost:5851", "127.0.0.9", "[::1]:5851"] {
+            assert!(Client::new(text).unwrap().gateways.list[0].url.starts_with("http://"));
+        }
+        for text in ["host:5851", "10.0.0.1:5851", "localhost.example", "127.0.0.1.example"] {
+            assert!(Client::new(text).unwrap_err().to_string().contains("https://"), "{text}");
         }
     }
 
@@ -197,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_token_is_never_printed() {
-        let builder = Client::builder().gateway("host").token("hunter2");
+        let builder = Client::builder().gateway("localhost").token("hunter2");
         assert!(!format!("{builder:?} {:?}", builder.clone().build()).contains("hunter2"));
     }
 

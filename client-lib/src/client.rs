@@ -41,8 +41,10 @@ impl Client {
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {
     /// use keyquay_client::Consistency;
     ///
-    /// let page = client.with_consistency(Consistency::Quorum).get("colors").await?;
-    /// assert!(!page.degraded);
+    /// let page = client.with_consistency(Consistency::Available).get("colors").await?;
+    /// if page.degraded {
+    ///     println!("this may be out of date");
+    /// }
     /// # Ok(()) }
     /// ```
     pub fn with_consistency(&self, consistency: Consistency) -> Self {

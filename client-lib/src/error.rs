@@ -16,7 +16,8 @@ use keyquay_protocol::{ErrorCode, Invalid, Problem};
 ///     Err(error) if error.code() == Some(ErrorCode::OverCapacity) => {
 ///         println!("no room; try again in {:?}", error.retry_after());
 ///     }
-///     Err(error) => println!("{error}"),
+///     Err(error) if error.may_have_written() => println!("perhaps stored: {error}"),
+///     Err(error) => println!("not stored: {error}"),
 /// }
 /// # }
 /// ```
@@ -33,7 +34,7 @@ pub enum Error {
         /// What was lacking.
         source: Arc<dyn std::error::Error + Send + Sync>,
     },
-    /// A gateway said no. Nothing was written, unless the code is [`ErrorCode::OutcomeUnknown`].
+    /// A gateway, or a proxy in front of it, said no. See [`Error::may_have_written`].
     #[error("{problem}")]
     #[non_exhaustive]
     Refused {
@@ -109,12 +110,35 @@ impl Error {
             )
     }
 
+    /// Whether a call that writes may have taken effect all the same, at any of its attempts. If
+    /// not, nothing has changed. Either way it is safe to make the call again.
+    pub fn may_have_written(&self) -> bool {
+        matches!(self, Self::NoReply { .. } | Self::BadReply { .. })
+            || matches!(self.code(), Some(ErrorCode::OutcomeUnknown | ErrorCode::Unknown))
+    }
+
+    /// Whether the caller was told to slow down. Going to another gateway would only dodge that.
+    pub(crate) fn is_throttling(&self) -> bool {
+        matches!(self, Self::Refused { problem, .. } if problem.status == 429)
+    }
+
+    /// This error, for a call of which an earlier request was written or may have been.
+    pub(crate) fn after_possible_write(self) -> Self {
+        if self.may_have_written() {
+            return self;
+        }
+        // A refusal's own words may be that nothing was written.
+        let then = self.code().map_or_else(|| self.to_string(), |code| format!("it got {code}"));
+        let detail = format!("the write may have been stored, though at the last try {then}");
+        let problem = Problem::new(ErrorCode::OutcomeUnknown, detail);
+        Self::Refused { problem, retry_after: self.retry_after() }
+    }
+
     pub(crate) fn setup(source: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self::Setup { source: Arc::new(source) }
     }
 
-    /// Of this error and a later one, that which the caller should see. "Nothing was written"
-    /// must not hide an earlier "it may have been".
+    /// Of this error and a later one, that which the caller should see.
     pub(crate) fn or_more_telling(self, later: Self) -> Self {
         let weight = |error: &Self| match error {
             Self::Unreachable { .. } => 0,
@@ -122,6 +146,8 @@ impl Error {
             Self::Forged { .. } => 3,
             _ => 2,
         };
-        if weight(&self) > weight(&later) { self } else { later }
+        // The caller must hear how long to stay away.
+        let later_weight = if later.is_throttling() { 2 } else { weight(&later) };
+        if weight(&self) > later_weight { self } else { later }
     }
 }

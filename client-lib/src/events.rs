@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::time::Duration;
 
 /// Above the largest entry, even if every byte of its value needs an escape.
 const MAX_EVENT_BYTES: usize = 64 * 1024;
@@ -10,6 +11,8 @@ const MAX_EVENT_BYTES: usize = 64 * 1024;
 pub(crate) struct RawEvent {
     pub(crate) name: Vec<u8>,
     pub(crate) data: Vec<u8>,
+    /// How long to wait before connecting again, which a stream cannot say in a header.
+    pub(crate) retry: Option<Duration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +51,9 @@ impl Decoder {
         } else if let Some(data) = line.strip_prefix(b"data:") {
             // The data is JSON, to which the breaks between its lines mean nothing.
             self.partial.data.extend_from_slice(data.trim_ascii_start());
+        } else if let Some(millis) = line.strip_prefix(b"retry:") {
+            let millis = String::from_utf8_lossy(millis).trim().parse::<u32>();
+            self.partial.retry = millis.ok().map(|millis| Duration::from_millis(millis.into()));
         } else if line.is_empty() && self.partial != RawEvent::default() {
             self.complete.push_back(mem::take(&mut self.partial));
         }
@@ -62,12 +68,14 @@ mod tests {
     #[test]
     fn events_are_the_same_wherever_the_stream_is_cut() {
         let stream =
-            b":\n\nevent: put\r\ndata: [1,\r\ndata: 2]\r\n\r\nid: 3\nevent:ready\n\nevent: x";
+            b":\n\nevent: put\r\ndata: [1,\r\ndata: 2]\r\n\r\nretry: 30\nevent:ready\n\nevent: x";
         for size in 1..stream.len() {
             let mut decoder = Decoder::default();
             stream.chunks(size).for_each(|chunk| decoder.feed(chunk).unwrap());
-            assert_eq!(decoder.pop(), Some(RawEvent { name: "put".into(), data: "[1,2]".into() }));
-            assert_eq!(decoder.pop(), Some(RawEvent { name: "ready".into(), data: Vec::new() }));
+            let put = RawEvent { name: "put".into(), data: "[1,2]".into(), retry: None };
+            let retry = Some(Duration::from_millis(30));
+            let ready = RawEvent { name: "ready".into(), data: Vec::new(), retry };
+            assert_eq!([decoder.pop(), decoder.pop()], [Some(put), Some(ready)]);
             assert_eq!(decoder.pop(), None);
         }
     }

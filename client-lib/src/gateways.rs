@@ -2,10 +2,10 @@
 //!
 //! Every request of the API is safe to send twice, so writes are retried like reads.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use keyquay_protocol::ErrorCode;
+use futures_util::TryFutureExt as _;
 use reqwest::Url;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -37,12 +37,49 @@ impl Gateways {
     pub(crate) fn preferred(&self) -> &Gateway {
         &self.list[self.preferred.load(Ordering::Relaxed)]
     }
+
+    /// Has the next call start with another gateway than `failed`.
+    pub(crate) fn pass_over(&self, failed: &Gateway) {
+        let index = self.preferred.load(Ordering::Relaxed);
+        if self.list[index].url == failed.url {
+            self.preferred.store((index + 1) % self.list.len(), Ordering::Relaxed);
+        }
+    }
+}
+
+/// Remembers whether any attempt at a write has ended without a clear answer, so that a later
+/// refusal is not taken to mean that nothing was written.
+#[derive(Default)]
+pub(crate) struct Attempts(AtomicBool);
+
+impl Attempts {
+    pub(crate) fn may_have_written(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// What to report if the last attempt ended in `error`.
+    pub(crate) fn ending_in(&self, error: Error) -> Error {
+        if self.may_have_written() { error.after_possible_write() } else { error }
+    }
 }
 
 impl Client {
     /// Gets the reply to `request` from whichever gateway will give one.
     pub(crate) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
-        self.with_failover(|gateway| gateway.fetch(&request, self.timeout)).await
+        let attempts = Attempts::default();
+        self.call_noting(&attempts, request).await.map_err(|error| attempts.ending_in(error))
+    }
+
+    /// The same, for a caller that needs to know what became of the earlier attempts.
+    pub(crate) async fn call_noting<T: DeserializeOwned>(
+        &self,
+        attempts: &Attempts,
+        request: Request,
+    ) -> Result<T, Error> {
+        let note = |error: &Error| {
+            attempts.0.fetch_or(request.is_write() && error.may_have_written(), Ordering::Relaxed);
+        };
+        self.with_failover(|gateway| gateway.fetch(&request, self.timeout).inspect_err(note)).await
     }
 
     /// Makes `attempt` at one gateway after another, until it succeeds or it is no use going on.
@@ -53,14 +90,14 @@ impl Client {
         let Gateways { list, preferred } = &*self.gateways;
         let first = preferred.load(Ordering::Relaxed);
         // Each gateway still worth asking, with the time before which it must not be asked.
-        let mut hopes: Vec<_> =
+        let mut pending: Vec<_> =
             (first..list.len()).chain(0..first).map(|index| (index, Instant::now())).collect();
         let mut failure: Option<Error> = None;
 
         for round in 0..=self.retries {
             let mut remaining = Vec::new();
             let mut throttled_until = Instant::now();
-            for (index, not_before) in hopes {
+            for (index, not_before) in pending {
                 let now = Instant::now();
                 if not_before.max(throttled_until) > now {
                     remaining.push((index, not_before.max(throttled_until)));
@@ -77,8 +114,7 @@ impl Client {
                 if error.is_transient() {
                     remaining.push((index, not_before));
                 }
-                // These are about the caller or the key. Going elsewhere would only dodge them.
-                if matches!(error.code(), Some(ErrorCode::OverCapacity | ErrorCode::RateLimited)) {
+                if error.is_throttling() {
                     throttled_until = not_before;
                     remaining.iter_mut().for_each(|(_, at)| *at = not_before.max(*at));
                 }
@@ -88,8 +124,8 @@ impl Client {
                 });
             }
 
-            hopes = remaining;
-            let soonest = hopes.iter().map(|(_, not_before)| *not_before).min();
+            pending = remaining;
+            let soonest = pending.iter().map(|(_, not_before)| *not_before).min();
             match soonest.map(|at| at.saturating_duration_since(Instant::now())) {
                 Some(asked) if asked <= self.timeout && round < self.retries => {
                     sleep(asked + backoff(round)).await;
@@ -133,12 +169,15 @@ pub(crate) async fn keep_asking<T, F: Future<Output = Result<T, Error>>>(
 mod tests {
     use std::cell::RefCell;
 
-    use keyquay_protocol::Problem;
+    use keyquay_protocol::{ErrorCode, Problem};
 
     use super::*;
 
     fn client_of(hosts: &str) -> Client {
-        Client::builder().gateways(hosts.chars()).build().unwrap()
+        Client::builder()
+            .gateways(hosts.chars().map(|host| format!("http://{host}")))
+            .build()
+            .unwrap()
     }
 
     fn refusal(code: ErrorCode, retry_after_secs: Option<u64>) -> Result<(), Error> {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use keyquay_protocol::{Key, Secret, Ttl, Value};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until};
 
 use crate::gateways::backoff;
-use crate::{Client, Error};
+use crate::stopwatch::Stopwatch;
+use crate::{Client, Error, random_secret};
 
 /// However short the TTL, a gateway gets this long to answer a renewal.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,14 +49,17 @@ pub struct Lease {
 
 #[derive(Debug)]
 struct Health {
-    live_until: Instant,
+    /// Started when the last renewal that succeeded was sent.
+    renewed: Stopwatch,
+    ttl: Duration,
     failure: Option<Error>,
 }
 
 impl Lease {
-    /// Whether the last renewal that succeeded still holds.
+    /// Whether the last renewal that succeeded still holds. Time spent suspended counts.
     pub fn is_live(&self) -> bool {
-        Instant::now() < self.health.borrow().live_until
+        let health = self.health.borrow();
+        health.renewed.elapsed() < health.ttl
     }
 
     /// Why the latest renewal failed, if it did.
@@ -85,14 +88,14 @@ impl Lease {
 
     /// Puts `thing` for the first time, and then goes on renewing it.
     pub(crate) async fn start(client: &Client, mut thing: impl Renewable) -> Result<Self, Error> {
-        let asked_at = Instant::now();
+        let renewed = Stopwatch::start();
         let ttl = thing.renew(client).await?.max(Duration::from_secs(1));
-        let (report, health) = watch::channel(Health { live_until: asked_at + ttl, failure: None });
+        let (report, health) = watch::channel(Health { renewed, ttl, failure: None });
         let (release, released) = oneshot::channel();
         // A gateway that hangs must not use up the life that is left before another is tried.
         let timeout = client.timeout.min((ttl / 4).max(SHORTEST_TIMEOUT));
         let client = Client { timeout, ..client.clone() };
-        let task = tokio::spawn(keep(client, thing, asked_at + ttl / 3, report, released));
+        let task = tokio::spawn(keep(client, thing, (renewed, ttl / 3), report, released));
         Ok(Self { health, release, task })
     }
 }
@@ -101,7 +104,7 @@ impl Lease {
 async fn keep(
     client: Client,
     mut thing: impl Renewable,
-    mut due_at: Instant,
+    (mut since, mut pause): (Stopwatch, Duration),
     report: watch::Sender<Health>,
     mut released: oneshot::Receiver<()>,
 ) -> Result<(), Error> {
@@ -113,29 +116,25 @@ async fn keep(
                 Ok(()) => thing.withdraw(&client).await,
                 Err(_dropped) => Ok(()),
             },
-            () = sleep_until(due_at) => {}
+            () = since.reaches(pause) => {}
         }
-        let asked_at = Instant::now();
+        since = Stopwatch::start();
         match thing.renew(&client).await {
             Ok(ttl) => {
-                report.send_replace(Health { live_until: asked_at + ttl, failure: None });
+                report.send_replace(Health { renewed: since, ttl, failure: None });
                 // Hosts that were started together drift apart.
                 let interval = ttl.max(Duration::from_secs(1)) / 3;
-                due_at = asked_at + interval.mul_f64(rand::random_range(0.9..1.0));
+                pause = interval.mul_f64(rand::random_range(0.9..1.0));
                 failures = 0;
             }
             Err(error) => {
-                due_at =
-                    Instant::now() + error.retry_after().unwrap_or_default() + backoff(failures);
+                since = Stopwatch::start();
+                pause = error.retry_after().unwrap_or_default() + backoff(failures);
                 report.send_modify(|health| health.failure = Some(error));
                 failures = failures.saturating_add(1);
             }
         }
     }
-}
-
-pub(crate) fn random_secret() -> Secret {
-    Secret::new(rand::random::<[u8; 20]>()).expect("20 bytes are few enough")
 }
 
 struct KeptValue {
@@ -203,7 +202,7 @@ mod tests {
 
     async fn lease() -> (Lease, Arc<Probe>) {
         let probe = Arc::new(Probe::default());
-        (Lease::start(&Client::new("unused").unwrap(), probe.clone()).await.unwrap(), probe)
+        (Lease::start(&Client::new("http://unused").unwrap(), probe.clone()).await.unwrap(), probe)
     }
 
     #[tokio::test(start_paused = true)]
@@ -218,6 +217,15 @@ mod tests {
         probe.is_failing.store(false, SeqCst);
         sleep(Duration::from_secs(10)).await;
         assert!(lease.is_live() && lease.failure().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_lapses_during_a_suspend_and_is_renewed_on_waking() {
+        let (lease, probe) = lease().await;
+        crate::stopwatch::suspend_for(TTL);
+        assert!(!lease.is_live());
+        sleep(Duration::from_secs(3)).await;
+        assert!(lease.is_live() && probe.renewals.load(SeqCst) == 2);
     }
 
     #[tokio::test(start_paused = true)]

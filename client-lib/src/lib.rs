@@ -22,7 +22,7 @@
 //! | set up gateways, tokens, time-outs and certificates | [`Client::builder`] |
 //! | write | [`Client::put`], [`Client::put_removable`], [`Client::replace`], [`Client::remove`] |
 //! | keep a value there while the program runs | [`Client::keep_alive`] |
-//! | read | [`Client::get`], [`Client::entries`] |
+//! | read all of a key's values, or one page | [`Client::entries`], [`Client::get`] |
 //! | hear of changes | [`Client::wait_for`], [`Client::wait_for_change`], [`Client::watch`] |
 //! | store what cannot be forged | [`Client::put_immutable`], [`Client::put_signed`] |
 //! | share keys out among hosts | [`Client::namespace`] |
@@ -46,6 +46,7 @@ mod node;
 mod read;
 mod request;
 mod signed;
+mod stopwatch;
 mod tls;
 mod watch;
 mod write;
@@ -66,7 +67,7 @@ pub use node::{Route, RouteMode, Status};
 pub use read::{Cursor, Entry, Page, Query};
 pub use signed::{Signed, generate_signing_key};
 pub use watch::Event;
-pub use write::{Removed, Stored};
+pub use write::{Removed, Stored, random_secret};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust-client.md")]

@@ -9,8 +9,8 @@ use keyquay_protocol::{
 };
 use keyquay_redir::{self as redir, Lookup, Member, MembersCursor, Registration, Table, Tree};
 
-use crate::lease::{Renewable, random_secret};
-use crate::{Client, Cursor, Error, Feed, Lease, Query};
+use crate::lease::Renewable;
+use crate::{Client, Cursor, Error, Feed, Lease, Query, random_secret};
 
 /// A group of hosts that share out keys among themselves: each key belongs to the member whose id
 /// is the next at or above it. Anyone who knows the name can join.

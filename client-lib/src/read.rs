@@ -1,12 +1,16 @@
 //! Reading plain keys: a page, all pages, or a page once it has become interesting.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
+use futures_util::{StreamExt as _, TryStreamExt as _};
 use keyquay_protocol::json::{self, GetReply};
-use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, Key, Value};
+use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, ErrorCode, Invalid, Key, Value};
+use tokio::time::Instant;
 
 use crate::gateways::keep_asking;
-use crate::request::Request;
+use crate::request::{FOR_EVER, Request};
 use crate::{Client, Error, Feed};
 
 /// Which of a key's values to read. A key alone converts into the query for its 100 oldest.
@@ -58,7 +62,14 @@ impl<K: Into<Key>> From<K> for Query {
     }
 }
 
-/// Where a page ended. It is good at any gateway of the ring.
+/// Where a page ended. It is good at any gateway of the ring, and can be kept as text.
+///
+/// ```no_run
+/// # fn f(cursor: keyquay_client::Cursor) -> Result<(), keyquay_client::Error> {
+/// let saved = cursor.to_string();
+/// assert_eq!(saved.parse::<keyquay_client::Cursor>()?, cursor);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cursor(String);
 
@@ -66,6 +77,25 @@ impl Cursor {
     /// The cursor as the JSON API writes it.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Only a gateway can tell whether the text is a cursor that it gave.
+impl FromStr for Cursor {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.trim() {
+            // A gateway would take it for none, and start again.
+            "" => Err(Invalid::Malformed { field: "cursor", expected: "one that a page gave" }),
+            text => Ok(Self(text.to_owned())),
+        }
     }
 }
 
@@ -103,11 +133,12 @@ impl Entry {
 }
 
 impl Client {
-    /// Reads a page of a key's values.
+    /// Reads one page of a key's values. [`Client::entries`] reads them all.
     ///
     /// ```no_run
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {
-    /// for entry in client.get("colors").await?.entries {
+    /// let newest_ten = keyquay_client::Query::new("colors").newest_first().limit(10);
+    /// for entry in client.get(newest_ten).await?.entries {
     ///     println!("{:?} for another {:?}", entry.value.as_text(), entry.ttl);
     /// }
     /// # Ok(()) }
@@ -129,8 +160,9 @@ impl Client {
         })
     }
 
-    /// Reads a page as soon as it holds `count` values (1000 at most), or is full. When `patience`
-    /// runs out, gives what is there. [`Duration::MAX`] waits for ever.
+    /// Reads a page as soon as the key holds `count` values (1000 at most). When `patience` runs
+    /// out, gives what is there. [`Duration::MAX`] waits for ever. If the values are too large for
+    /// one page, its `cursor` leads to the rest.
     ///
     /// ```no_run
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {
@@ -150,19 +182,53 @@ impl Client {
         query.limit = query.limit.max(count);
         let request =
             |deadline| self.get_request(&query).with("min", count).waiting_until(deadline);
-        let is_awaited = |page: &Page| page.entries.len() >= count || page.cursor.is_some();
-        keep_asking(patience, |deadline| self.page(request(deadline)), is_awaited).await
+        let is_awaited = |page: &Page| page.entries.len() >= count;
+        let deadline = Instant::now() + patience.min(FOR_EVER);
+        match keep_asking(patience, |deadline| self.page(request(deadline)), is_awaited).await {
+            // A gateway counts only what fits on one page.
+            Err(error) if error.code() == Some(ErrorCode::TooLarge) => {
+                self.count_until(&query, count, deadline).await?;
+                self.get(query).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Counts the values, page by page, each time that the key has a new one.
+    async fn count_until(
+        &self,
+        query: &Query,
+        count: usize,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let newest = Query::new(query.key).newest_first().limit(1);
+        let mut version = self.get(newest.clone()).await?.version;
+        loop {
+            let entries = self.entries(query.clone()).take(count);
+            let held = entries.try_fold(0, async |held, _| Ok(held + 1)).await?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            if held == count || left.is_zero() {
+                return Ok(());
+            }
+            version = self.wait_for_change(newest.clone(), version, left).await?.version;
+        }
     }
 
     /// Reads a page as soon as its [`version`](Page::version) is not the one given. When
     /// `patience` runs out, gives it unchanged. A refresh is not a change.
     ///
+    /// A key that holds more than the page could change beyond it, so the wait then fails with
+    /// [`ErrorCode::TooLarge`]. Ask for the newest first, as each new value changes that page, or
+    /// use [`Client::watch`] to hear of every change.
+    ///
     /// ```no_run
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {
-    /// let mut page = client.get("peers").await?;
+    /// # use std::time::Duration;
+    /// let latest = keyquay_client::Query::new("news").newest_first().limit(1);
+    /// let mut page = client.get(latest.clone()).await?;
     /// loop {
-    ///     println!("{} peers", page.entries.len());
-    ///     page = client.wait_for_change("peers", page.version, std::time::Duration::MAX).await?;
+    ///     println!("{:?}", page.entries.first());
+    ///     page = client.wait_for_change(latest.clone(), page.version, Duration::MAX).await?;
     /// }
     /// # }
     /// ```

@@ -35,8 +35,8 @@ impl Request {
 
     pub(crate) fn read(path: String, consistency: Consistency) -> Self {
         match consistency {
-            Consistency::Available => Self::get(path),
-            Consistency::Quorum => Self::get(path).with("consistency", "quorum"),
+            Consistency::Quorum => Self::get(path),
+            Consistency::Available => Self::get(path).with("consistency", "available"),
             Consistency::One => Self::get(path).with("consistency", "one"),
         }
     }
@@ -49,7 +49,12 @@ impl Request {
     ) -> Self {
         let body = Some(serde_json::to_vec(body).expect("request bodies have only text as keys"));
         let request = Self { method, body, ..Self::get(path) };
-        request.with_some("consistency", (consistency == Consistency::Quorum).then_some("quorum"))
+        let is_lax = consistency == Consistency::Available;
+        request.with_some("consistency", is_lax.then_some("available"))
+    }
+
+    pub(crate) fn is_write(&self) -> bool {
+        self.method != Method::GET
     }
 
     pub(crate) fn with(self, name: &'static str, value: impl ToString) -> Self {
@@ -106,9 +111,13 @@ impl Gateway {
         if status.is_success() {
             return Ok(response);
         }
-        let problem = match serde_json::from_slice(&self.read_body(response).await?) {
+        let problem = match serde_json::from_slice::<Problem>(&self.read_body(response).await?) {
+            // Other software writes problem documents too, with codes of its own.
+            Ok(problem) if problem.code == ErrorCode::Unknown => {
+                self.problem_of_proxy(request, status).unwrap_or(problem)
+            }
             Ok(problem) => problem,
-            Err(_) => self.problem_of_proxy(status)?,
+            Err(_) => self.problem_of_proxy(request, status)?,
         };
         Err(Error::Refused { problem, retry_after })
     }
@@ -156,15 +165,24 @@ impl Gateway {
         Ok(body)
     }
 
-    /// A proxy in front of the gateway reports its own troubles by status alone.
-    fn problem_of_proxy(&self, status: StatusCode) -> Result<Problem, Error> {
-        let code = match status {
-            StatusCode::TOO_MANY_REQUESTS => ErrorCode::RateLimited,
-            StatusCode::SERVICE_UNAVAILABLE => ErrorCode::Unavailable,
-            _ if status.is_server_error() => ErrorCode::OutcomeUnknown,
+    /// A proxy in front of the gateway reports its own troubles by status alone. It may have passed
+    /// the request on first, so its 429 and 503 do not mean that nothing was written.
+    fn problem_of_proxy(&self, request: &Request, status: StatusCode) -> Result<Problem, Error> {
+        let mut detail = format!("{} answered {status}", self.url);
+        let code = match status.as_u16() {
+            429 | 500.. if request.is_write() => {
+                detail += "; the write may or may not be stored";
+                ErrorCode::OutcomeUnknown
+            }
+            429 => ErrorCode::RateLimited,
+            503 => ErrorCode::Unavailable,
+            500.. => ErrorCode::OutcomeUnknown,
             _ => return Err(self.bad_reply(format!("its status is {status}"))),
         };
-        Ok(Problem::new(code, format!("{} answered {status}", self.url)))
+        let mut problem = Problem::new(code, detail);
+        problem.status = status.as_u16();
+        problem.title = status.canonical_reason().unwrap_or_default().to_owned();
+        Ok(problem)
     }
 }
 

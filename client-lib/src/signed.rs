@@ -10,7 +10,7 @@ use keyquay_protocol::{
 };
 use reqwest::Method;
 
-use crate::gateways::keep_asking;
+use crate::gateways::{Attempts, keep_asking};
 use crate::request::{Request, optional};
 use crate::write::base64;
 use crate::{Client, Error, Removed};
@@ -82,8 +82,10 @@ impl Client {
         ttl: Duration,
     ) -> Result<Signed, Error> {
         let (value, ttl) = (Value::new(value)?, ttl.try_into()?);
+        let attempts = Attempts::default();
+        let sent = self.sign_and_send(&attempts, signing_key, key.into(), Some(value.clone()), ttl);
         let (SignedRecord { seq, expires_at, signature, .. }, Published { degraded, .. }) =
-            self.sign_and_send(signing_key, key.into(), Some(value.clone()), ttl).await?;
+            sent.await.map_err(|error| attempts.ending_in(error))?;
         Ok(Signed { value, seq, expires_at, signature, degraded })
     }
 
@@ -93,14 +95,15 @@ impl Client {
         signing_key: &SigningKey,
         key: impl Into<Key>,
     ) -> Result<Removed, Error> {
+        let attempts = Attempts::default();
+        let sent = self.sign_and_send(&attempts, signing_key, key.into(), None, Ttl::default());
         let (_, Published { removed, degraded }) =
-            self.sign_and_send(signing_key, key.into(), None, Ttl::default()).await?;
-        Ok(Removed { removed, degraded })
+            sent.await.map_err(|error| attempts.ending_in(error))?;
+        Ok(Removed { removed, resent: attempts.may_have_written(), degraded })
     }
 
     /// Sends a put or a remove that is already signed, exactly as it is. Unless its `seq` is the
-    /// highest, that fails with [`ErrorCode::StaleSequence`]. The reply does not say `degraded`:
-    /// to rule that out, ask for [`Consistency::Quorum`](crate::Consistency::Quorum).
+    /// highest, that fails with [`ErrorCode::StaleSequence`].
     ///
     /// ```no_run
     /// # use keyquay_client::{Client, Error, SigningKey, Value};
@@ -110,7 +113,9 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn publish(&self, record: &SignedRecord) -> Result<(), Error> {
-        self.send_signed(record).await.map(drop)
+        let attempts = Attempts::default();
+        let sent = self.send_signed(&attempts, record).await;
+        sent.map(drop).map_err(|error| attempts.ending_in(error))
     }
 
     /// Reads the record that the owner of `public_key` has under `key`. A gateway that sends a
@@ -183,6 +188,7 @@ impl Client {
     /// The gateway can neither number a record nor cut its life, since both are signed.
     async fn sign_and_send(
         &self,
+        attempts: &Attempts,
         signing_key: &SigningKey,
         key: Key,
         value: Option<Value>,
@@ -193,7 +199,7 @@ impl Client {
         loop {
             let expires_at = unix_time().as_secs() + u64::from(ttl_secs);
             let record = signing_key.sign(key, seq, expires_at, value.clone())?;
-            let error = match self.send_signed(&record).await {
+            let error = match self.send_signed(attempts, &record).await {
                 Ok(published) => return Ok((record, published)),
                 Err(error) => error,
             };
@@ -206,11 +212,10 @@ impl Client {
                         }
                         seq = current_seq + 1;
                     } else if problem.code == ErrorCode::InvalidRequest {
-                        let longest_secs = self.longest_signed_ttl_secs().await?;
-                        if ttl_secs <= longest_secs {
-                            return Err(error);
+                        match self.longest_signed_ttl_secs().await {
+                            Ok(longest_secs) if longest_secs < ttl_secs => ttl_secs = longest_secs,
+                            _ => return Err(error),
                         }
-                        ttl_secs = longest_secs;
                     } else {
                         return Err(error);
                     }
@@ -227,20 +232,24 @@ impl Client {
         Ok(max_ttl - (max_ttl / 10).min(60))
     }
 
-    async fn send_signed(&self, record: &SignedRecord) -> Result<Published, Error> {
+    async fn send_signed(
+        &self,
+        attempts: &Attempts,
+        record: &SignedRecord,
+    ) -> Result<Published, Error> {
         let &SignedRecord { public_key, key, seq, expires_at, signature, .. } = record;
         if let Some(value) = &record.value {
             let value_base64 = Some(base64(value));
             let body = PutSignedRequest { value: None, value_base64, seq, expires_at, signature };
             let path = format!("signed/{public_key}/{key}");
-            let PutSignedReply { degraded, .. } =
-                self.call(Request::write(Method::PUT, path, &body, self.consistency)).await?;
+            let request = Request::write(Method::PUT, path, &body, self.consistency);
+            let PutSignedReply { degraded, .. } = self.call_noting(attempts, request).await?;
             Ok(Published { removed: false, degraded })
         } else {
             let body = RemoveSignedRequest { seq, expires_at, signature };
             let path = format!("remove-signed/{public_key}/{key}");
-            let RemoveReply { removed, degraded } =
-                self.call(Request::write(Method::POST, path, &body, self.consistency)).await?;
+            let request = Request::write(Method::POST, path, &body, self.consistency);
+            let RemoveReply { removed, degraded } = self.call_noting(attempts, request).await?;
             Ok(Published { removed, degraded })
         }
     }

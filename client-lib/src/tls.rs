@@ -35,8 +35,8 @@ pub(crate) fn config(extra_pems: &[Vec<u8>], needs_roots: bool) -> Result<Client
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Invalid> {
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-    let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+    let (pem, ..) = encoding_rs::UTF_8.decode(pem);
+    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let malformed = Invalid::Malformed { field: "a root certificate", expected: "in PEM" };
     found.ok().filter(|found| !found.is_empty()).ok_or(malformed)
 }

@@ -19,8 +19,9 @@ use crate::{Client, Entry, Error, Feed};
 /// A gateway sends something this often even when nothing happens.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
-/// More than any gateway lets one watch.
-const MAX_ENTRIES: usize = 16_384;
+/// A gateway lets one watch 10,000 values, and when all are replaced at once it may report the new
+/// before the old have gone.
+const MAX_ENTRIES: usize = 2 * 10_000;
 
 /// Something that happened to a watched key.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,9 +42,10 @@ impl Client {
     /// Follows a key: its values as [`Event::Put`], then [`Event::Ready`], then each change. A
     /// refresh is not a change.
     ///
-    /// If the connection breaks, the watch makes another and reports only what differs. While no
-    /// gateway can serve it, it yields [transient](Error::is_transient) errors, and carries on if
-    /// it is read again. Any other error ends it.
+    /// If the connection breaks, or its gateway loses touch with the ring, the watch goes to the
+    /// next gateway and reports only what differs. While none can serve it, it yields
+    /// [transient](Error::is_transient) errors, and carries on if it is read again. Any other error
+    /// ends it.
     ///
     /// ```no_run
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {
@@ -67,7 +69,7 @@ impl Client {
             connection: None,
             pause: Duration::ZERO,
             failures: 0,
-            told: Told::default(),
+            reported: Reported::default(),
         };
         Feed::new(stream::unfold(Some(watch), |watch| async {
             let mut watch = watch?;
@@ -86,13 +88,13 @@ struct Watch {
     pause: Duration,
     /// Connections in a row that failed or did not last.
     failures: u32,
-    told: Told,
+    reported: Reported,
 }
 
 impl Watch {
     async fn next(&mut self) -> Result<Event, Error> {
         loop {
-            if let Some(event) = self.told.pending.pop_front() {
+            if let Some(event) = self.reported.pending.pop_front() {
                 return Ok(event);
             }
             let Some(connection) = &mut self.connection else {
@@ -100,17 +102,20 @@ impl Watch {
                 continue;
             };
             match connection.next().await {
-                Ok(event) => self.told.hear(event),
+                Ok(event) => self.reported.report(event),
                 Err(error) if error.is_transient() => {
                     if connection.opened_at.elapsed() > HEARTBEAT {
                         self.failures = 0;
+                    }
+                    if !error.is_throttling() {
+                        self.client.gateways.pass_over(&connection.gateway);
                     }
                     self.connection = None;
                     self.back_off(&error);
                 }
                 Err(error) => return Err(error),
             }
-            if self.told.entries.len() > MAX_ENTRIES {
+            if self.reported.entries.len() > MAX_ENTRIES {
                 return Err(too_many(self.client.gateways.preferred()));
             }
         }
@@ -121,7 +126,7 @@ impl Watch {
         let open = |gateway| Connection::open(gateway, &self.request, self.client.timeout);
         let (connection, entries) = self.client.with_failover(open).await?;
         self.connection = Some(connection);
-        self.told.catch_up(entries);
+        self.reported.catch_up(entries);
         Ok(())
     }
 
@@ -182,7 +187,7 @@ impl Connection {
                     b"expire" => entry().map(Event::Expire),
                     b"error" => {
                         let problem: Problem = gateway.parse(&event.data)?;
-                        Err(Error::Refused { problem, retry_after: None })
+                        Err(Error::Refused { problem, retry_after: event.retry })
                     }
                     // A later release may send other kinds.
                     _ => continue,
@@ -210,16 +215,16 @@ fn identity(entry: &Entry) -> Identity {
 
 /// The key as the caller will believe it to be, once it has read the pending events.
 #[derive(Default)]
-struct Told {
+struct Reported {
     /// Each with the time at which it was to expire when first seen.
     entries: BTreeMap<Identity, (Entry, Instant)>,
     is_ready: bool,
     pending: VecDeque<Event>,
 }
 
-impl Told {
+impl Reported {
     /// Passes `event` on if it is news.
-    fn hear(&mut self, event: Event) {
+    fn report(&mut self, event: Event) {
         let is_news = match &event {
             Event::Put(entry) => {
                 let known = (entry.clone(), Instant::now() + entry.ttl);
@@ -236,7 +241,7 @@ impl Told {
     /// Puts go first, so that a value that was replaced is not seen to leave the key empty.
     fn catch_up(&mut self, current: Vec<Entry>) {
         let present: BTreeSet<_> = current.iter().map(identity).collect();
-        current.into_iter().for_each(|entry| self.hear(Event::Put(entry)));
+        current.into_iter().for_each(|entry| self.report(Event::Put(entry)));
         let gone = self.entries.extract_if(.., |identity, _| !present.contains(identity));
         self.pending.extend(gone.map(|(_, (entry, expires_at))| {
             let ttl = Duration::from_secs((expires_at - Instant::now()).as_secs());
@@ -245,7 +250,7 @@ impl Told {
                 false => Event::Expire(Entry { ttl, ..entry }),
             }
         }));
-        self.hear(Event::Ready);
+        self.report(Event::Ready);
     }
 }
 
@@ -262,25 +267,25 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_new_connection_reports_only_what_differs() {
-        let mut told = Told::default();
-        told.catch_up(vec![entry("stays", 60), entry("removed", 60), entry("expires", 5)]);
-        assert_eq!(told.pending.drain(..).next_back(), Some(Event::Ready));
+        let mut reported = Reported::default();
+        reported.catch_up(vec![entry("stays", 60), entry("removed", 60), entry("expires", 5)]);
+        assert_eq!(reported.pending.drain(..).next_back(), Some(Event::Ready));
 
         tokio::time::advance(Duration::from_secs(10)).await;
-        told.catch_up(vec![entry("new", 60), entry("stays", 600)]);
-        assert_eq!(told.pending.pop_front(), Some(Event::Put(entry("new", 60))));
-        assert_eq!(told.pending.len(), 2);
-        assert!(told.pending.contains(&Event::Remove(entry("removed", 50))));
-        assert!(told.pending.contains(&Event::Expire(entry("expires", 0))));
+        reported.catch_up(vec![entry("new", 60), entry("stays", 600)]);
+        assert_eq!(reported.pending.pop_front(), Some(Event::Put(entry("new", 60))));
+        assert_eq!(reported.pending.len(), 2);
+        assert!(reported.pending.contains(&Event::Remove(entry("removed", 50))));
+        assert!(reported.pending.contains(&Event::Expire(entry("expires", 0))));
     }
 
     #[tokio::test]
     async fn the_same_value_under_two_secrets_is_two_entries() {
         let twin = Entry { secret_hash: Some(Digest::of("secret")), ..entry("red", 60) };
-        let mut told = Told::default();
-        told.hear(Event::Put(entry("red", 60)));
-        told.hear(Event::Remove(twin.clone()));
-        told.hear(Event::Put(twin.clone()));
-        assert_eq!(told.pending, [Event::Put(entry("red", 60)), Event::Put(twin)]);
+        let mut reported = Reported::default();
+        reported.report(Event::Put(entry("red", 60)));
+        reported.report(Event::Remove(twin.clone()));
+        reported.report(Event::Put(twin.clone()));
+        assert_eq!(reported.pending, [Event::Put(entry("red", 60)), Event::Put(twin)]);
     }
 }

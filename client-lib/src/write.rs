@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use keyquay_protocol::json::{PutReply, PutRequest, RemoveReply, RemoveRequest};
-use keyquay_protocol::{Digest, Key, Secret, Ttl, Value};
+use keyquay_protocol::{Digest, Invalid, Key, Secret, Ttl, Value};
 use reqwest::Method;
 
+use crate::gateways::Attempts;
 use crate::request::Request;
 use crate::{Client, Error};
 
@@ -13,7 +14,8 @@ use crate::{Client, Error};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stored {
-    /// The life granted, which is less than was asked for if the service's maximum is.
+    /// The life that the value now has. It is less than was asked for if the service's maximum is,
+    /// and more if an earlier put gave it more.
     pub ttl: Duration,
     /// How many copies had been flushed by the time of the reply.
     pub replicas: usize,
@@ -27,11 +29,19 @@ pub struct Stored {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Removed {
-    /// Whether there was something to remove. If a reply was lost and the remove sent again, this
-    /// is the second answer.
+    /// Whether there was something to remove.
     pub removed: bool,
+    /// A reply was lost and the remove sent again, so `removed` is the second answer. The first
+    /// attempt may be why there was nothing to remove.
+    pub resent: bool,
     /// No majority of the key's replicas could be reached.
     pub degraded: bool,
+}
+
+/// Makes a secret that nobody can guess, from the system's randomness. To use it again after a
+/// restart, save [`Secret::expose`].
+pub fn random_secret() -> Secret {
+    Secret::new(rand::random::<[u8; 20]>()).expect("20 bytes are few enough")
 }
 
 impl Client {
@@ -54,11 +64,11 @@ impl Client {
     }
 
     /// Adds a value that the holder of `secret` can remove or replace. Readers see the secret's
-    /// SHA-1, so choose one that cannot be guessed.
+    /// SHA-1, so it must be one that cannot be guessed.
     ///
     /// ```no_run
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {
-    /// let secret = keyquay_client::Secret::new("d41f6c0be2a97735")?;
+    /// let secret = keyquay_client::random_secret();
     /// let ttl = std::time::Duration::from_secs(600);
     ///
     /// client.put_removable("colors", "red", ttl, &secret).await?;
@@ -73,8 +83,8 @@ impl Client {
         ttl: Duration,
         secret: &Secret,
     ) -> Result<Stored, Error> {
-        self.put_entry(key.into(), &Value::new(value)?, Some(secret.digest()), ttl.try_into()?)
-            .await
+        let secret_hash = Some(not_empty(secret)?.digest());
+        self.put_entry(key.into(), &Value::new(value)?, secret_hash, ttl.try_into()?).await
     }
 
     /// Adds a value, and then removes the key's other values that have this secret. A reader may
@@ -87,7 +97,7 @@ impl Client {
         secret: &Secret,
     ) -> Result<Stored, Error> {
         let body = put_request(&Value::new(value)?, ttl.try_into()?);
-        let body = PutRequest { secret_base64: Some(base64(secret.expose())), ..body };
+        let body = PutRequest { secret_base64: Some(base64(not_empty(secret)?.expose())), ..body };
         self.store(Method::PUT, key.into(), body).await
     }
 
@@ -106,9 +116,11 @@ impl Client {
             secret_base64: Some(base64(secret.expose())),
         };
         let path = format!("remove/{}", key.into());
-        let RemoveReply { removed, degraded } =
-            self.call(Request::write(Method::POST, path, &body, self.consistency)).await?;
-        Ok(Removed { removed, degraded })
+        let request = Request::write(Method::POST, path, &body, self.consistency);
+        let attempts = Attempts::default();
+        let reply = self.call_noting(&attempts, request).await;
+        let RemoveReply { removed, degraded } = reply.map_err(|error| attempts.ending_in(error))?;
+        Ok(Removed { removed, resent: attempts.may_have_written(), degraded })
     }
 
     pub(crate) async fn put_entry(
@@ -127,6 +139,13 @@ impl Client {
         let ttl = Duration::from_secs(ttl.into());
         Ok(Stored { ttl, replicas, replaced: replaced.unwrap_or(0), degraded })
     }
+}
+
+/// An empty secret is what an unset variable gives, and would let anyone remove the value.
+fn not_empty(secret: &Secret) -> Result<&Secret, Invalid> {
+    let expected = "more than empty, or anyone could remove the value";
+    let refusal = Invalid::Malformed { field: "secret", expected };
+    if secret.expose().is_empty() { Err(refusal) } else { Ok(secret) }
 }
 
 fn put_request(value: &Value, ttl: Ttl) -> PutRequest {

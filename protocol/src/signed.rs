@@ -90,7 +90,8 @@ impl SigningKey {
     /// Reads PKCS#8 PEM, as `openssl genpkey -algorithm ed25519` writes it.
     pub fn from_pem(text: &str) -> Result<Self, Invalid> {
         // Editors and chat windows add byte-order marks, indentation and blank lines.
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let (text, ..) = encoding_rs::UTF_8.decode(text.as_bytes());
+        let lines = text.lines().map(str::trim);
         let pem = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
         ed25519_dalek::SigningKey::from_pkcs8_pem(&pem).map(Self).map_err(|_| Invalid::Malformed {
             field: "a key file",

@@ -56,6 +56,7 @@ impl FromStr for Ttl {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        check_unambiguous("ttl", text)?;
         parse_duration(text).map_err(|_| BAD_TTL)?.try_into()
     }
 }
@@ -68,8 +69,10 @@ impl fmt::Display for Ttl {
 
 /// Reads a length of time: bare seconds (`90`), or numbers with units (`250ms`, `10m`, `1h 30m`).
 ///
-/// Letter case does not matter, so `10M` is ten minutes.
+/// Letter case does not matter, except that `1M` is refused: it might mean a minute or a month.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    const FIELD: &str = "a length of time";
+    check_unambiguous(FIELD, text)?;
     let text = text.trim();
     let number = text.strip_prefix('+').unwrap_or(text);
     if !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -77,14 +80,30 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     }
     // humantime panics on a sum near 2^64 seconds, which text within these bounds cannot reach.
     let is_modest = text.len() <= 64
-        && text
-            .split(|c: char| !c.is_ascii_digit() && !c.is_whitespace())
-            .all(|digits| digits.trim().len() <= 10);
+        && text.split(|c: char| !c.is_ascii_digit()).all(|digits| digits.len() <= 10);
     let parsed = is_modest.then(|| humantime::parse_duration(&text.to_lowercase()).ok());
     parsed.flatten().ok_or(Invalid::Malformed {
-        field: "a length of time",
+        field: FIELD,
         expected: "seconds, or a number with a unit such as 10s, 5m, 2h or 7d",
     })
+}
+
+/// Refuses what humantime would read in one way, and its writer may have meant in another.
+fn check_unambiguous(field: &'static str, text: &str) -> Result<(), Invalid> {
+    let in_number = |c: char| c.is_ascii_digit() || c == '.';
+    let words = text.split_whitespace();
+    let mut gaps = words.clone().zip(words.skip(1));
+    if gaps.any(|(before, after)| before.ends_with(in_number) && after.starts_with(in_number)) {
+        let expected = "written with a unit after each number, as in 1h 30m";
+        return Err(Invalid::Malformed { field, expected });
+    }
+    let units = text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty());
+    // After hours, as in 1H30M, it can only be minutes.
+    if units.take_while(|unit| !unit.starts_with(['h', 'H'])).any(|unit| unit == "M") {
+        let expected = "written with m for minutes or d for days, since M might mean months";
+        return Err(Invalid::Malformed { field, expected });
+    }
+    Ok(())
 }
 
 impl<'de> Deserialize<'de> for Ttl {
@@ -150,8 +169,24 @@ mod tests {
 
     #[test]
     fn a_ttl_is_a_number_or_text_in_any_case() {
-        for json in ["600", "600.0", r#""600""#, r#"" 10m ""#, r#""10M""#, r#""9m 60s""#] {
+        for json in ["600", "600.0", r#""600""#, r#"" 10m ""#, r#""10 MIN""#, r#""9m 60S""#] {
             assert_eq!(seconds(json), Some(600), "{json}");
+        }
+        assert_eq!(seconds(r#""1H30M""#), Some(5400));
+    }
+
+    #[test]
+    fn what_could_be_read_in_two_ways_is_refused_with_the_reason() {
+        for (text, reason) in [
+            ("1M", "months"),
+            ("1y 6 M", "months"),
+            ("1 30m", "a unit after each number"),
+            ("1h 2\t0m", "a unit after each number"),
+            ("1. 5h", "a unit after each number"),
+        ] {
+            for error in [parse_duration(text).unwrap_err(), text.parse::<Ttl>().unwrap_err()] {
+                assert!(error.to_string().contains(reason), "{text}: {error}");
+            }
         }
     }
 

@@ -100,6 +100,7 @@ impl<L: Ord + Clone, R: Rng> DolevIsraeliMoran<L, R> {
     }
 
     /// Overwrites all that this node remembers with random values, to show that it recovers.
+    #[doc(hidden)]
     pub fn scramble(&mut self) {
         let rng = &mut self.rng;
         self.state = State::arbitrary(rng);

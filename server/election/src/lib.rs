@@ -1,4 +1,4 @@
-//! Six leader election algorithms as state machines without I/O, and a simulator for them.
+//! Six leader election algorithms as state machines without I/O.
 //!
 //! | Module | Network | Needs | Winner |
 //! |---|---|---|---|
@@ -36,6 +36,8 @@ pub mod echo;
 pub mod flood;
 pub mod itai_rodeh;
 mod machine;
+// For `keyquay elect` and the tests. It is not part of the stable API.
+#[doc(hidden)]
 pub mod simulation;
 pub mod tree;
 

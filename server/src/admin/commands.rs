@@ -5,26 +5,46 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::State;
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse as _, Response};
 use futures_util::{Stream, StreamExt as _, stream};
-use keyquay_node::OperatorError;
+use keyquay_node::{Consistency, OperatorError};
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
 use super::Admin;
-use super::wire::{Block, Blocked, Forget, Leaving, write_line};
+use super::wire::{Block, Blocked, Forget, Leaving, Level, write_line};
 use crate::gateway::{Failure, json_response};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The consistency that a command's query names.
+pub(super) struct Asked(pub(super) Consistency);
+
+impl<S: Sync> FromRequestParts<S> for Asked {
+    type Rejection = Failure;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let mut query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let named = query.find(|(name, _)| name == "consistency");
+        match named.map(|(_, level)| clap::ValueEnum::from_str(&level, true)) {
+            None | Some(Ok(Level::Quorum)) => Ok(Self(Consistency::Quorum)),
+            Some(Ok(Level::Available)) => Ok(Self(Consistency::Available)),
+            Some(Ok(Level::One)) => Ok(Self(Consistency::One)),
+            Some(Err(_)) => Err(Failure::invalid("consistency must be quorum, available or one")),
+        }
+    }
+}
+
 pub(super) async fn block(
     State(admin): State<Arc<Admin>>,
+    Asked(consistency): Asked,
     body: Bytes,
 ) -> Result<Response, Failure> {
     let Block { key, blocked } = parse(&body)?;
-    let degraded = admin.node.set_blocked(key, blocked, Default::default()).await?.degraded;
+    let degraded = admin.node.set_blocked(key, blocked, consistency).await?.degraded;
     tracing::info!(%key, degraded, "the operator {} a key", if blocked { "blocked" } else { "unblocked" });
     Ok(json_response(&Blocked { degraded }))
 }
@@ -33,9 +53,9 @@ pub(super) async fn forget(
     State(admin): State<Arc<Admin>>,
     body: Bytes,
 ) -> Result<StatusCode, Failure> {
-    let Forget { id } = parse(&body)?;
-    admin.node.forget(id, false).await?;
-    tracing::info!(member = %id, "the operator retired a member");
+    let Forget { id, accept_loss } = parse(&body)?;
+    admin.node.forget(id, accept_loss).await?;
+    tracing::info!(member = %id, accept_loss, "the operator retired a member");
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -6,10 +6,11 @@ use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::response::Response;
 use futures_util::{StreamExt as _, stream};
-use keyquay_node::{Error, Node, Row};
+use keyquay_node::{Consistency, Error, Node, Row};
 use tokio::time::sleep;
 
 use super::Admin;
+use super::commands::Asked;
 use super::export::RETRY_DELAYS;
 use super::wire::{FORMAT, Imported, MAX_BATCH_BYTES, Mark, Stopped};
 use crate::gateway::{Failure, json_response};
@@ -19,32 +20,27 @@ const ROWS_AT_ONCE: usize = 256;
 /// What one line turned out to be.
 enum Line {
     Blank,
-    Begin,
-    End { rows: u64, degraded: bool },
+    Mark(Mark),
     Stored { degraded: bool },
     Expired,
 }
 
 pub(super) async fn import(
     State(admin): State<Arc<Admin>>,
+    Asked(consistency): Asked,
     body: Body,
 ) -> Result<Response, Failure> {
     let batch = to_bytes(body, MAX_BATCH_BYTES).await.map_err(|_| {
         Failure::invalid(format!("the body is cut short, or over {MAX_BATCH_BYTES} bytes"))
     })?;
-    let work = batch.split(|byte| *byte == b'\n').map(|line| take(&admin.node, line));
+    let work = batch.split(|byte| *byte == b'\n').map(|line| take(&admin.node, consistency, line));
     let mut outcomes = stream::iter(work).buffered(ROWS_AT_ONCE).zip(stream::iter(0..)).boxed();
 
     let mut imported = Imported::default();
     while let Some((outcome, lines_before)) = outcomes.next().await {
         match outcome {
             Ok(Line::Blank) => {}
-            Ok(Line::Begin) => imported.begun += 1,
-            Ok(Line::End { rows, degraded }) => {
-                imported.ended += 1;
-                imported.announced = imported.announced.saturating_add(rows);
-                imported.export_degraded |= degraded;
-            }
+            Ok(Line::Mark(mark)) => imported.marks.push((imported.stored + imported.expired, mark)),
             Ok(Line::Stored { degraded }) => {
                 imported.stored += 1;
                 imported.degraded |= degraded;
@@ -59,23 +55,25 @@ pub(super) async fn import(
     Ok(json_response(&imported))
 }
 
-async fn take(node: &Node, line: &[u8]) -> Result<Line, String> {
-    let text = str::from_utf8(line).map_err(|_| "this is not UTF-8 text")?;
+async fn take(node: &Node, consistency: Consistency, line: &[u8]) -> Result<Line, String> {
     // Files that have been joined end to end may each start with a byte-order mark.
-    let text = text.trim_start_matches('\u{feff}').trim_end();
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(line);
+    if is_malformed {
+        return Err("this is not UTF-8 text".to_owned());
+    }
+    let text = text.trim_end();
     if text.is_empty() {
         return Ok(Line::Blank);
     }
     let not_a_row = match serde_json::from_str(text) {
-        Ok(row) => return store(node, row).await,
+        Ok(row) => return store(node, consistency, row).await,
         Err(error) => error,
     };
     match serde_json::from_str(text) {
-        Ok(Mark::Begin { format: FORMAT }) => Ok(Line::Begin),
+        Ok(mark @ (Mark::Begin { format: FORMAT } | Mark::End { .. })) => Ok(Line::Mark(mark)),
         Ok(Mark::Begin { format }) => {
             Err(format!("the export is in format {format}, and this release reads format {FORMAT}"))
         }
-        Ok(Mark::End { rows, degraded }) => Ok(Line::End { rows, degraded }),
         Ok(Mark::Failed { reason }) => Err(format!("the export failed here: {reason}")),
         Err(_) if not_a_row.is_eof() => Err("this line is cut off".to_owned()),
         Err(not_a_mark) if text.contains(r#""export""#) => {
@@ -90,13 +88,17 @@ fn explain(expected: &str, error: &serde_json::Error) -> String {
     format!("this is not {expected}: {error}").replace(" line 1 column", " column")
 }
 
-async fn store(node: &Node, row: Row) -> Result<Line, String> {
+async fn store(node: &Node, consistency: Consistency, row: Row) -> Result<Line, String> {
     let mut delays = RETRY_DELAYS.into_iter();
     loop {
-        match (node.import(row.clone(), Default::default()).await, delays.next()) {
+        match (node.import(row.clone(), consistency).await, delays.next()) {
             (Ok(Some(stored)), _) => return Ok(Line::Stored { degraded: stored.degraded }),
             (Ok(None), _) => return Ok(Line::Expired),
             (Err(Error::Unavailable | Error::OutcomeUnknown), Some(delay)) => sleep(delay).await,
+            // Whatever the last try says, an earlier one may have stored the row.
+            (Err(Error::Unavailable | Error::OutcomeUnknown), None) => {
+                return Err("too few of this row's replicas answer".to_owned());
+            }
             (Err(Error::OverCapacity { .. }), _) => {
                 return Err("there is no room for this row; raise --capacity".to_owned());
             }

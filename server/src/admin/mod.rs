@@ -1,9 +1,10 @@
 //! The operator's side of a node: routes that watch it, and commands that change it.
 //!
 //! What watches is served on the admin listener or, if there is none, in public. Commands exist
-//! only on the admin listener. That asks for no password, so [`browsers`] keeps web pages from
-//! borrowing the operator's place on the network.
+//! only on the admin listener, where [`auth`] says who may give them, and [`browsers`] keeps web
+//! pages from borrowing the operator's place on the network.
 
+mod auth;
 mod browsers;
 mod commands;
 mod export;
@@ -24,6 +25,7 @@ use keyquay_node::{Node, Timestamp};
 use keyquay_protocol::ErrorCode;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::auth::AdminToken;
 use self::history::History;
 use self::overview::{Audience, Heaviest};
 use crate::gateway::{Failure, Gateway, dated, json_response};
@@ -62,13 +64,14 @@ impl Admin {
     }
 
     /// All that the admin listener serves.
-    pub(crate) fn private_routes(self: &Arc<Self>) -> Router {
+    pub(crate) fn private_routes(self: &Arc<Self>, token: Option<AdminToken>) -> Router {
         Router::new()
             .route(wire::BLOCK, post(commands::block))
             .route(wire::LEAVE, post(commands::leave))
             .route(wire::FORGET, post(commands::forget))
             .route(wire::EXPORT, post(export::export))
             .route(wire::IMPORT, post(import::import))
+            .route_layer(middleware::from_fn_with_state(token, auth::require_operator))
             .route_layer(middleware::from_fn(browsers::keep_out))
             .route("/", get(Redirect::temporary("dashboard")))
             .route("/healthz", get("alive\n"))

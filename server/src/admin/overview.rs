@@ -1,10 +1,9 @@
 //! All that the dashboard shows, in one reply. Its shape is the page's own affair, and may change.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use keyquay_node::{Client, ClientShare, Node};
+use keyquay_node::{ClientShare, Node};
 use keyquay_protocol::json::{Census, StatusReply};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -32,12 +31,13 @@ pub(super) struct Overview {
     status: StatusReply,
     not_ready: Option<String>,
     census: Option<Census>,
+    replicas: usize,
     connections: usize,
     watchers: usize,
     waiting_writes: usize,
     history: VecDeque<Sample>,
-    clients: Vec<Share>,
-    clients_masked: bool,
+    /// For the operator's eyes alone.
+    clients: Option<Vec<Share>>,
 }
 
 #[derive(Serialize)]
@@ -49,24 +49,20 @@ struct Share {
 
 impl Admin {
     pub(super) fn overview(&self, audience: Audience) -> Overview {
-        let clients_masked = audience == Audience::Anyone;
-        let share = |ClientShare { client, share, refused, .. }| Share {
-            client: if clients_masked { mask(&client) } else { client },
-            share,
-            refused,
-        };
+        let share = |ClientShare { client, share, refused, .. }| Share { client, share, refused };
         Overview {
             now: self.node.now().as_secs(),
             started_at: self.started_at.as_secs(),
             status: self.node.status(),
             not_ready: self.gateway.readiness().err().map(|failure| failure.problem.detail),
             census: self.node.census(),
+            replicas: self.node.config().replicas,
             connections: self.limiter.open_connections(),
             watchers: self.node.watchers(),
             waiting_writes: self.node.waiting_writes(),
             history: self.history.samples(),
-            clients: self.heaviest.of(&self.node).into_iter().map(share).collect(),
-            clients_masked,
+            clients: (audience == Audience::Operator)
+                .then(|| self.heaviest.of(&self.node).into_iter().map(share).collect()),
         }
     }
 }
@@ -81,34 +77,5 @@ impl Heaviest {
         latest.take_if(|(made, _)| made.elapsed() > RANKING_INTERVAL);
         let rank = || (Instant::now(), node.heaviest_clients(CLIENTS_SHOWN));
         latest.get_or_insert_with(rank).1.clone()
-    }
-}
-
-/// Leaves enough to tell one provider from another, and too little to tell a household. A token's
-/// name may be a person's, so none of that is left.
-fn mask(client: &str) -> String {
-    match client.trim_end_matches("/64").parse() {
-        Ok(IpAddr::V4(ip)) => format!("{}.{}.0.0/16", ip.octets()[0], ip.octets()[1]),
-        Ok(IpAddr::V6(ip)) => format!("{}/32", Ipv6Addr::from_bits(ip.to_bits() >> 96 << 96)),
-        Err(_) if client == Client::canary().to_string() => client.to_owned(),
-        Err(_) => "a token's holder".to_owned(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_masked_client_keeps_only_its_providers_network() {
-        let at = |ip: &str| Client::from_ip(ip.parse().unwrap());
-        for (client, masked) in [
-            (at("203.0.113.7"), "203.0.0.0/16"),
-            (at("2001:db8:aaaa:bbbb::1"), "2001:db8::/32"),
-            (Client::from_token("ops@example.org", 1), "a token's holder"),
-            (Client::canary(), "canary"),
-        ] {
-            assert_eq!(mask(&client.to_string()), masked);
-        }
     }
 }

@@ -1,4 +1,5 @@
-//! What `keyquay admin` and the admin listener say to each other. Every command is a post.
+//! What `keyquay admin` and the admin listener say to each other. Every command is a post,
+//! and one that reads or writes rows may name its [`Level`] in the query, as `consistency`.
 
 use keyquay_protocol::{Key, NodeId};
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,17 @@ pub(crate) const FORMAT: u32 = 1;
 /// The most that one request may import.
 pub(crate) const MAX_BATCH_BYTES: usize = 1 << 20;
 
+/// What to do without a majority of a key's replicas.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Level {
+    /// Fail
+    Quorum,
+    /// Go on with those that answer, and warn
+    Available,
+    /// Read from as few as one; a write still needs a majority
+    One,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Block {
@@ -39,6 +51,8 @@ pub(crate) struct Blocked {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Forget {
     pub id: NodeId,
+    #[serde(default)]
+    pub accept_loss: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,10 +69,13 @@ pub(crate) enum Mark {
     Begin {
         format: u32,
     },
-    /// `degraded` if some rows were read without a majority.
     End {
         rows: u64,
+        /// Some rows were read without a majority.
         degraded: bool,
+        /// The share of all keys, from 0 to 1, that were left out since no replica answered.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        skipped_share: Option<f64>,
     },
     /// In place of `End`. It is for the command, which leaves it out of the file.
     Failed {
@@ -70,14 +87,8 @@ pub(crate) enum Mark {
 pub(crate) struct Imported {
     pub stored: u64,
     pub expired: u64,
-    /// How many lines were [`Mark::Begin`].
-    pub begun: u64,
-    /// How many were [`Mark::End`].
-    pub ended: u64,
-    /// How many rows those say that their exports had.
-    pub announced: u64,
-    /// One of them says that its rows were read without a majority.
-    pub export_degraded: bool,
+    /// The lines that were not rows, each with how many of the request's rows came before it.
+    pub marks: Vec<(u64, Mark)>,
     /// Some rows were stored without a majority.
     pub degraded: bool,
     /// The first line that could not be imported. All before it were.

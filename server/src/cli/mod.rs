@@ -6,7 +6,9 @@ mod elect;
 mod init;
 mod serve;
 mod signals;
+mod variables;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -49,19 +51,38 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Result<Command, clap::Error> {
-    let command =
-        Cli::command().mut_subcommands(|command| command.mut_args(without_blank_variable));
-    Ok(Cli::from_arg_matches(&command.try_get_matches()?)?.command)
+    let (cli, words) = (Cli::command(), std::env::args_os().collect::<Vec<_>>());
+    let reader = cli.clone().mut_subcommands(|command| command.mut_args(variables::unless_blank));
+    let matches = reader
+        .try_get_matches_from(&words)
+        .map_err(|error| unless_help_was_an_operand(error, &cli, &words))?;
+    if let Some(name) = matches.subcommand_name() {
+        variables::refuse_near_misses(&cli, name)?;
+    }
+    Ok(Cli::from_arg_matches(&matches)?.command)
 }
 
-/// Templates and Compose files set a variable to nothing when they mean to leave it unset.
-fn without_blank_variable(arg: clap::Arg) -> clap::Arg {
-    let value = arg.get_env().and_then(std::env::var_os);
-    if value.is_some_and(|value| value.as_encoded_bytes().trim_ascii().is_empty()) {
-        arg.env(None)
-    } else {
-        arg.hide_env_values(true)
+/// clap takes `put KEY -high` for `-h`, and succeeds having stored nothing. So a command that has
+/// operands gives its help only when that is all it is asked.
+fn unless_help_was_an_operand(
+    error: clap::Error,
+    cli: &clap::Command,
+    words: &[OsString],
+) -> clap::Error {
+    let (mut command, mut rest) = (cli, words);
+    for (index, word) in words.iter().enumerate().skip(1) {
+        if let Some(subcommand) = command.find_subcommand(word) {
+            (command, rest) = (subcommand, &words[index + 1..]);
+        }
     }
+    let asks_only_for_help = rest.iter().all(|word| word == "-h" || word == "--help");
+    let has_operands = command.get_positionals().next().is_some();
+    if error.kind() != ErrorKind::DisplayHelp || asks_only_for_help || !has_operands {
+        return error;
+    }
+    let message = "nothing was done. For a key or value that begins with -, put -- before it, as \
+                   in `keyquay put KEY -- -high`. For help, give --help and nothing else";
+    clap::Error::raw(ErrorKind::UnknownArgument, message)
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

@@ -140,3 +140,24 @@ pub(super) fn is_distrust(error: &io::Error) -> bool {
         )
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every member derives the ring's authority from this, so no release may change it.
+    #[test]
+    fn what_a_secret_becomes_is_pinned_however_its_file_was_saved() {
+        const SEED: &str = "fa5418ba418cef5e8de41f3007762ae0fbecbaa4828dafe1103fc31b78f2ee44";
+        let (first, second) = ("0123456789abcdef", "fedcba98 7654321\u{e9}");
+        let saved = format!("\u{feff}\r\n  {first}\t\r\n{second} \r\n\n");
+        for bytes in [
+            format!("{first}{second}").into_bytes(),
+            saved.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            saved.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            saved.into_bytes(),
+        ] {
+            assert_eq!(hex::encode(ClusterSecret::parse(&bytes).unwrap().0), SEED);
+        }
+    }
+}

@@ -80,6 +80,7 @@ fn settings(data_dir: &Path) -> Settings {
     Settings {
         listen: "127.0.0.1:0".parse().expect("this is an address"),
         admin_listen: None,
+        admin_token: None,
         sunrpc_listen: None,
         public_url: None,
         peers: None,

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{Access, AccessConfig};
-use crate::admin::Admin;
+use crate::admin::{Admin, AdminToken};
 use crate::gateway::Gateway;
 use crate::listen::{ConnectionLimiter, serve_http, serve_tcp};
 use crate::pages;
@@ -118,6 +118,7 @@ impl Running {
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
         };
+        let operator = operator.map(|listener| (listener, settings.admin_token));
         running.open_gateways(
             Access::new(settings.access),
             settings.budget,
@@ -134,7 +135,7 @@ impl Running {
         budget: Budget,
         http: TcpListener,
         sunrpc: Option<TcpListener>,
-        operator: Option<TcpListener>,
+        operator: Option<(TcpListener, Option<AdminToken>)>,
     ) {
         let limiter = ConnectionLimiter::new(access.clone(), budget.connections());
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
@@ -165,12 +166,17 @@ impl Running {
                 },
             ));
         }
-        if let Some(listener) = operator {
+        if let Some((listener, token)) = operator {
             // A limiter of its own, so that a crowd at the public door cannot shut the operator out.
             let limiter =
                 ConnectionLimiter::new(Access::new(AccessConfig::default()), OPERATOR_CONNECTIONS);
             let closing = self.closing.clone();
-            self.listeners.spawn(serve_http(listener, limiter, closing, admin.private_routes()));
+            self.listeners.spawn(serve_http(
+                listener,
+                limiter,
+                closing,
+                admin.private_routes(token),
+            ));
         }
     }
 

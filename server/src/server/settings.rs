@@ -6,12 +6,14 @@ use keyquay_node::Config;
 
 use super::HostPort;
 use crate::access::AccessConfig;
+use crate::admin::AdminToken;
 use crate::peer::ClusterSecret;
 use crate::scheduler::Budget;
 
 pub(crate) struct Settings {
     pub(crate) listen: HostPort,
     pub(crate) admin_listen: Option<HostPort>,
+    pub(crate) admin_token: Option<AdminToken>,
     pub(crate) sunrpc_listen: Option<HostPort>,
     /// `None` to publish no address.
     pub(crate) public_url: Option<String>,

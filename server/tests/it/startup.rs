@@ -30,6 +30,12 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("--capacity 0", "at least 8KiB"),
         ("--capacity 1MiB --burst 2MiB", "--burst is more than --capacity"),
         ("--max-ttl 0", "--max-ttl"),
+        ("--max-ttl 1M", "M might mean months"),
+        ("--replace-after 1M", "M might mean months"),
+        ("--advertise 127.0.0.1:5850", "--advertise needs --peer-listen"),
+        ("--cluster-secret-file missing", "a cluster secret needs --peer-listen"),
+        ("--admin-token-file missing", "--admin-token-file needs --admin-listen"),
+        ("--admin-listen 127.0.0.1:0 --admin-token-file /dev/null", "openssl rand"),
         ("--max-wait soon", "--max-wait"),
         ("--listen 5851", "must be HOST:PORT"),
         ("--replicas 0", "--replicas"),
@@ -47,6 +53,19 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("--peer-listen 127.0.0.1:0 --cluster-secret-file missing", "No such file"),
     ] {
         assert_refused(&flags.split(' ').collect::<Vec<_>>(), cause);
+    }
+}
+
+#[test]
+fn a_variable_that_would_go_unheeded_is_refused() {
+    for (name, cause) in [
+        ("KEYQUAY_REQUIRE_TOKENS", "did you mean KEYQUAY_REQUIRE_TOKEN?"),
+        ("KEYQUAY_CLUSTER_SECRET", "a cluster secret needs --peer-listen"),
+    ] {
+        let mut node = Process::new(&[]);
+        node.command().env(name, CLUSTER_SECRET);
+        let line = complaint(&mut node);
+        assert!(line.contains(cause) && !line.contains(CLUSTER_SECRET), "{line}");
     }
 }
 
@@ -107,7 +126,7 @@ fn a_password_in_the_public_url_is_refused_and_not_shown() {
 
 #[tokio::test]
 async fn variables_are_read_in_any_case_with_stray_space_and_flags_override_them() {
-    let mut node = Process::new(&["--max-ttl", "10M"]);
+    let mut node = Process::new(&["--max-ttl", "10MIN"]);
     node.command().envs([
         ("KEYQUAY_CAPACITY", " 2 mib\r"),
         ("KEYQUAY_MAX_TTL", "1d"),
@@ -118,6 +137,9 @@ async fn variables_are_read_in_any_case_with_stray_space_and_flags_override_them
         ("KEYQUAY_LOG_FORMAT", "Text\r"),
         ("KEYQUAY_REPLICAS", "3\r"),
         ("KEYQUAY_PEER_LISTEN", ""),
+        ("KEYQUAY_CLUSTER_SECRET", ""),
+        ("KEYQUAY_SERVICE_PORT", "5851"),
+        ("KEYQUAY_ADMIN", "http://127.0.0.1:1"),
     ]);
     node.restart().await;
 

@@ -1,65 +1,99 @@
 //! `keyquay admin import`: cuts standard input into batches of whole lines, and keeps a few on
-//! their way at once. The node reads the lines; this only numbers them.
+//! their way at once. The node reads the lines; this numbers them, and checks that none is missing.
 
 use std::fs::File;
-use std::io::{self, IsTerminal as _, Write as _};
+use std::io::{self, BufRead as _, BufReader, IsTerminal as _, Read as _, Stdin, Write as _};
 use std::os::fd::AsFd as _;
 use std::pin::pin;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use futures_util::{StreamExt as _, TryStreamExt as _, stream};
-use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, BufReader, Stdin, stdin};
+use encoding_rs_io::DecodeReaderBytes;
+use futures_util::{StreamExt as _, stream};
+use tokio::task::spawn_blocking;
 
-use super::listener::Listener;
+use super::client::{AdminClient, MAX_LINE_BYTES};
+use super::export::warn_of_gaps;
 use super::progress;
-use crate::admin::wire::{self, Imported, MAX_BATCH_BYTES, Stopped};
-use crate::cli::client::output::{warn, warn_if_degraded};
+use crate::admin::wire::{self, Imported, MAX_BATCH_BYTES, Mark, Stopped};
+use crate::cli::client::output::warn_if_degraded;
 
 const BATCH_BYTES: usize = MAX_BATCH_BYTES / 2;
 const BATCHES_AT_ONCE: usize = 4;
 
-/// Several times the longest row.
-const MAX_LINE_BYTES: usize = 64 << 10;
+const CUT_OFF: &str = "the export is cut off, since its last line is missing";
 
-pub(super) async fn run(listener: &Listener) -> anyhow::Result<()> {
+pub(super) async fn run(client: &AdminClient) -> anyhow::Result<()> {
     ensure!(!io::stdin().is_terminal(), "give an export on standard input, as in `< FILE`");
     let bar = progress::bar("importing", input_bytes());
-    let reader = BufReader::with_capacity(MAX_LINE_BYTES, stdin());
-    let input = Input { reader, next_line: 1, fault: None };
-    let batches = stream::unfold(input, async |mut input| {
-        Some((input.next_batch().await.transpose()?, input))
+    let reader = BufReader::with_capacity(MAX_LINE_BYTES, DecodeReaderBytes::new(io::stdin()));
+    let batches = stream::unfold(Input { reader, next_line: 1, fault: None }, async |mut input| {
+        let read = spawn_blocking(move || Some((input.next_batch().transpose()?, input)));
+        read.await.expect("reading does not panic")
     });
     // In order, so that the first bad line is the one named, and all before it are stored.
-    let mut outcomes = pin!(batches.map(|batch| send(listener, batch)).buffered(BATCHES_AT_ONCE));
+    let mut outcomes = pin!(batches.map(|batch| send(client, batch)).buffered(BATCHES_AT_ONCE));
 
-    let mut total = Imported::default();
-    while let Some((imported, bytes)) = outcomes.try_next().await? {
-        total.stored += imported.stored;
-        total.expired += imported.expired;
-        total.begun += imported.begun;
-        total.ended += imported.ended;
-        total.announced = total.announced.saturating_add(imported.announced);
-        total.export_degraded |= imported.export_degraded;
-        total.degraded |= imported.degraded;
+    let mut tally = Tally::default();
+    while let Some(outcome) = outcomes.next().await {
+        let (imported, bytes) = outcome.map_err(|error| {
+            anyhow!("{error:#}. Any rows before that line are imported, and some after it may be")
+        })?;
+        bar.suspend(|| tally.add(imported));
         bar.inc(bytes);
-        bar.set_message(format!("({})", progress::rows(total.stored)));
+        bar.set_message(format!("({})", progress::rows(tally.stored)));
     }
     drop(bar);
 
-    let Imported { stored, expired, begun, ended, announced, .. } = total;
+    let Tally { stored, expired, degraded, last_mark, is_open, fault } = tally;
     // That is what an export leaves behind if it cannot even reach its node.
-    ensure!(stored + expired + begun + ended > 0, "the input is empty");
+    ensure!(stored + expired > 0 || last_mark.is_some(), "the input is empty");
+    warn_if_degraded(degraded);
     let summary = format!("imported {}; {expired} had expired", progress::rows(stored));
-    ensure!(begun <= ended, "the export is cut off, since its last line is missing ({summary})");
-    // Only a warning, since an export may have been filtered on purpose.
-    if stored + expired < announced {
-        warn(format!("the export had {}, and some are missing", progress::rows(announced)));
+    if let Some(fault) = fault.as_deref().or(is_open.then_some(CUT_OFF)) {
+        bail!("{fault} ({summary})");
     }
-    if total.export_degraded {
-        warn("the export was read without a majority, and may lack some writes");
-    }
-    warn_if_degraded(total.degraded);
     Ok(writeln!(io::stdout(), "{summary}")?)
+}
+
+/// What has been imported so far. Each export in the input is held to its own count of rows.
+#[derive(Default)]
+struct Tally {
+    stored: u64,
+    expired: u64,
+    degraded: bool,
+    /// How many rows came before the latest first or last line.
+    last_mark: Option<u64>,
+    /// That was a first line.
+    is_open: bool,
+    /// The first sign that rows are missing.
+    fault: Option<String>,
+}
+
+impl Tally {
+    fn add(&mut self, batch: Imported) {
+        for (rows_before, mark) in batch.marks {
+            let position = self.stored + self.expired + rows_before;
+            let found = position - self.last_mark.replace(position).unwrap_or(0);
+            let was_open = std::mem::replace(&mut self.is_open, matches!(mark, Mark::Begin { .. }));
+            let fault = match mark {
+                Mark::End { rows, degraded, skipped_share } => {
+                    warn_of_gaps(degraded, skipped_share);
+                    (found < rows).then(|| {
+                        format!(
+                            "the export had {}, and this has only {found}; to import a part on \
+                             purpose, leave out the first and last line",
+                            progress::rows(rows)
+                        )
+                    })
+                }
+                _ => was_open.then(|| CUT_OFF.to_owned()),
+            };
+            self.fault = self.fault.take().or(fault);
+        }
+        self.stored += batch.stored;
+        self.expired += batch.expired;
+        self.degraded |= batch.degraded;
+    }
 }
 
 /// The size of standard input, if it is a file.
@@ -74,19 +108,19 @@ struct Batch {
 }
 
 struct Input {
-    reader: BufReader<Stdin>,
+    reader: BufReader<DecodeReaderBytes<Stdin, Vec<u8>>>,
     next_line: u64,
     /// Why reading stopped, kept until the lines before it have been given out.
     fault: Option<anyhow::Error>,
 }
 
 impl Input {
-    async fn next_batch(&mut self) -> anyhow::Result<Option<Batch>> {
+    fn next_batch(&mut self) -> anyhow::Result<Option<Batch>> {
         let mut batch = Batch { first_line: self.next_line, lines: Vec::new() };
         while batch.lines.len() < BATCH_BYTES && self.fault.is_none() {
             let whole_bytes = batch.lines.len();
             let mut line = (&mut self.reader).take(MAX_LINE_BYTES as u64);
-            let fault = match line.read_until(b'\n', &mut batch.lines).await {
+            let fault = match line.read_until(b'\n', &mut batch.lines) {
                 Ok(0) => break,
                 Ok(MAX_LINE_BYTES) => anyhow!("this is too long for a row, at 64 KiB or more"),
                 Ok(_) => {
@@ -108,12 +142,12 @@ impl Input {
 
 /// Gives what the node made of the batch, and its size.
 async fn send(
-    listener: &Listener,
+    client: &AdminClient,
     batch: anyhow::Result<Batch>,
 ) -> anyhow::Result<(Imported, u64)> {
     let Batch { first_line, lines } = batch?;
     let bytes = lines.len() as u64;
-    let reply = async { anyhow::Ok(listener.post(wire::IMPORT, lines).await?.json().await?) };
+    let reply = async { anyhow::Ok(client.post(wire::IMPORT, lines).await?.json().await?) };
     let imported: Imported =
         reply.await.with_context(|| format!("stopped at line {first_line}"))?;
     if let Some(Stopped { lines_before, reason }) = imported.stopped {

@@ -1,18 +1,20 @@
 //! `keyquay admin`: the operator's commands, each a call to one node's admin listener.
 
+mod client;
 mod export;
 mod import;
-mod listener;
 mod progress;
 
 use std::io::{self, Write as _};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use keyquay_protocol::{ContentHash, Key, NodeId, PublicKey};
 
-use self::listener::{Lines, Listener};
-use super::client::output::{describe, warn, warn_if_degraded};
-use crate::admin::wire::{self, Block, Blocked, Forget, Leaving};
+use self::client::{AdminClient, Lines};
+use super::client::output::{describe, warn_if_degraded};
+use crate::admin::AdminToken;
+use crate::admin::wire::{self, Block, Blocked, Forget, Leaving, Level};
 
 /// Block keys, remove nodes, and export and import a ring's data
 #[derive(clap::Args)]
@@ -20,6 +22,12 @@ pub(super) struct Args {
     /// The --admin-listen of a node, such as http://127.0.0.1:5853
     #[arg(long, global = true, env = "KEYQUAY_ADMIN", value_name = "URL")]
     admin: Option<String>,
+    /// The file that holds the node's admin token
+    #[arg(long, global = true, env = "KEYQUAY_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// What block, unblock, export and import do without a majority of a key's replicas
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "quorum", ignore_case = true)]
+    consistency: Level,
     #[command(subcommand)]
     command: Command,
 }
@@ -36,9 +44,17 @@ enum Command {
     Forget {
         /// The member's whole id, as on the dashboard or in /v1/cluster
         node_id: NodeId,
+        /// Go on even if acknowledged writes may be on no member that is up
+        #[arg(long)]
+        accept_loss: bool,
     },
-    /// Write all the ring's rows to standard output, as JSON Lines
-    Export,
+    /// Write all the ring's rows, as JSON Lines
+    Export {
+        /// Replace this file once the export is whole, with one that only you can read [default:
+        /// standard output]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Merge an export on standard input into the ring; safe to repeat
     Import,
 }
@@ -67,25 +83,32 @@ impl Subject {
         if let Some(public_key) = self.from {
             return Ok(Key::of_signed(public_key, text.into()));
         }
-        if text.parse::<ContentHash>().is_ok() {
-            warn("this is taken as the text of a plain key; for a record's hash, use --immutable");
-        }
-        Ok(text.into())
+        let key = Key::from(text);
+        ensure!(
+            text.parse::<ContentHash>().is_err(),
+            "this looks like a record's hash or a public key, which need --immutable or --from; \
+             if it is the text of a plain key, give that key as {key}"
+        );
+        Ok(key)
     }
 }
 
-pub(super) fn run(Args { admin, command }: Args) -> anyhow::Result<()> {
+pub(super) fn run(args: Args) -> anyhow::Result<()> {
+    let Args { admin, admin_token_file, consistency, command } = args;
     let admin = admin.context("say which node to ask, with --admin URL or KEYQUAY_ADMIN")?;
-    let listener = Listener::new(&admin)?;
+    let token = admin_token_file.as_deref().map(AdminToken::load).transpose()?;
+    let client = AdminClient::new(&admin, token, consistency)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Block(subject) => block(&listener, subject.key()?, true).await,
-            Command::Unblock(subject) => block(&listener, subject.key()?, false).await,
-            Command::Leave => leave(&listener).await,
-            Command::Forget { node_id } => forget(&listener, node_id).await,
-            Command::Export => export::run(&listener).await,
-            Command::Import => import::run(&listener).await,
+            Command::Block(subject) => block(&client, subject.key()?, true).await,
+            Command::Unblock(subject) => block(&client, subject.key()?, false).await,
+            Command::Leave => leave(&client).await,
+            Command::Forget { node_id: id, accept_loss } => {
+                forget(&client, Forget { id, accept_loss }).await
+            }
+            Command::Export { output } => export::run(&client, output.as_deref()).await,
+            Command::Import => import::run(&client).await,
         }
     });
     // A read of standard input cannot be interrupted.
@@ -94,22 +117,22 @@ pub(super) fn run(Args { admin, command }: Args) -> anyhow::Result<()> {
     outcome.map_err(|error| anyhow!(describe(error)))
 }
 
-async fn block(listener: &Listener, key: Key, blocked: bool) -> anyhow::Result<()> {
-    let reply = listener.post(wire::BLOCK, serde_json::to_vec(&Block { key, blocked })?).await?;
+async fn block(client: &AdminClient, key: Key, blocked: bool) -> anyhow::Result<()> {
+    let reply = client.post(wire::BLOCK, serde_json::to_vec(&Block { key, blocked })?).await?;
     warn_if_degraded(reply.json::<Blocked>().await?.degraded);
     Ok(writeln!(io::stdout(), "{} {key}", if blocked { "blocked" } else { "unblocked" })?)
 }
 
-async fn forget(listener: &Listener, id: NodeId) -> anyhow::Result<()> {
-    listener.post(wire::FORGET, serde_json::to_vec(&Forget { id })?).await?;
-    Ok(writeln!(io::stdout(), "retired {id}")?)
+async fn forget(client: &AdminClient, command: Forget) -> anyhow::Result<()> {
+    client.post(wire::FORGET, serde_json::to_vec(&command)?).await?;
+    Ok(writeln!(io::stdout(), "retired {}", command.id)?)
 }
 
-async fn leave(listener: &Listener) -> anyhow::Result<()> {
-    let mut reports = Lines::of(listener.post(wire::LEAVE, Vec::new()).await?);
+async fn leave(client: &AdminClient) -> anyhow::Result<()> {
+    let mut reports = Lines::of(client.post(wire::LEAVE, Vec::new()).await?);
     let bar = progress::bar("handing over", Some(0));
     while let Ok(Some(line)) = reports.next().await {
-        match serde_json::from_slice(line)? {
+        match serde_json::from_str(&line)? {
             Leaving::HandingOver { stored_bytes } => {
                 let most_bytes = bar.length().unwrap_or_default().max(stored_bytes);
                 bar.set_length(most_bytes);

@@ -16,6 +16,7 @@ use keyquay_client::{Client, Consistency, Key};
 use keyquay_protocol::parse_duration;
 
 use self::output::Output;
+use crate::admin::wire::Level;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -95,7 +96,7 @@ impl<A: Action> With<A> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 struct Connection {
-    /// A gateway's URL. Give several, by repeating this or with commas, to fail over
+    /// A gateway's URL, with https:// or http://. Give several, by repeating this or with commas, to fail over
     #[arg(long, value_name = "URL", env = "KEYQUAY_GATEWAY", value_delimiter = ',')]
     #[arg(default_value = "http://127.0.0.1:5851")]
     gateway: Vec<String>,
@@ -112,15 +113,8 @@ struct Connection {
     #[arg(long, value_name = "N", default_value_t = 3)]
     retries: u32,
     /// What to do without a majority of the key's replicas
-    #[arg(long, value_name = "LEVEL", default_value = "available", ignore_case = true)]
+    #[arg(long, value_name = "LEVEL", default_value = "quorum", ignore_case = true)]
     consistency: Level,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Level {
-    Available,
-    Quorum,
-    One,
 }
 
 impl Connection {

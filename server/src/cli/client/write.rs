@@ -24,7 +24,7 @@ pub(in crate::cli) struct Put {
     /// How long it should live, such as 90, 10m or 7d
     #[arg(long, value_name = "TIME", default_value = "1h")]
     ttl: Ttl,
-    /// Let whoever knows this secret remove or replace it
+    /// Let whoever knows this secret remove or replace it; `openssl rand -hex 16` makes one
     #[arg(long, allow_hyphen_values = true)]
     secret: Option<OsString>,
     /// Then remove the key's other values that have this secret
@@ -109,11 +109,15 @@ impl Action for Remove {
             }
             _ => unreachable!("clap demands --sign, or a value and --secret"),
         };
-        let Removed { removed, degraded, .. } = outcome?;
+        let Removed { removed, resent, degraded, .. } = outcome?;
         output::warn_if_degraded(degraded);
         if removed || output.is_json {
             output.show("removed", &RemoveReply { removed, degraded })?;
         }
+        ensure!(
+            removed || !resent,
+            "the key has no {sought} now; a first try, whose reply was lost, may have removed it"
+        );
         ensure!(removed, "nothing was removed: the key has no {sought}");
         Ok(())
     }

@@ -18,12 +18,14 @@ use tracing::level_filters::LevelFilter;
 use super::log::Format;
 use super::values::{self, List, OrOff, Trimmed};
 use crate::access::{AccessConfig, Tokens, parse_network};
+use crate::admin::AdminToken;
+use crate::cli::variables;
 use crate::peer::ClusterSecret;
 use crate::scheduler::Budget;
 use crate::server::{HostPort, PeerSettings, Settings};
 
 /// Not a flag, since any user of a machine can read the flags of its processes.
-const SECRET_VARIABLE: &str = "KEYQUAY_CLUSTER_SECRET";
+pub(in crate::cli) const SECRET_VARIABLE: &str = "KEYQUAY_CLUSTER_SECRET";
 
 /// Run a node
 #[derive(clap::Args)]
@@ -39,18 +41,23 @@ pub(in crate::cli) struct Args {
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     listen: HostPort,
 
-    /// Where to take `keyquay admin`'s commands, and to move the dashboard and metrics; keep it
-    /// private. By custom on port 5853
+    /// Where to take `keyquay admin`'s commands, and to move the dashboard and metrics; by custom
+    /// on port 5853
     #[arg(long, env = "KEYQUAY_ADMIN_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     admin_listen: Option<HostPort>,
+
+    /// The token that every admin command must show [default: only this machine may give one]
+    #[arg(long, env = "KEYQUAY_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
+    admin_token_file: Option<PathBuf>,
 
     /// Where to serve Sun RPC, by custom on port 5852
     #[arg(long, env = "KEYQUAY_SUNRPC_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     sunrpc_listen: Option<HostPort>,
 
-    /// How clients reach this gateway [default: from --listen]
+    /// How clients reach this gateway. Without it, no other member gives out its address
     #[arg(long, env = "KEYQUAY_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
 
@@ -165,7 +172,7 @@ struct RingArgs {
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     cluster_secret_file: Option<PathBuf>,
 
-    /// How many nodes hold each key; the same throughout a ring
+    /// How many nodes hold each key; the same throughout a ring. It takes 3 to outlast one's failure
     #[arg(long, env = "KEYQUAY_REPLICAS", value_name = "N", default_value = "3")]
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<usize>::from(1..=15)))]
     replicas: usize,
@@ -199,11 +206,16 @@ impl Args {
             clients.burst.is_none_or(|burst| burst <= storage.capacity),
             "--burst is more than --capacity"
         );
+        ensure!(
+            self.admin_token_file.is_none() || self.admin_listen.is_some(),
+            "--admin-token-file needs --admin-listen"
+        );
         // Not checked by clap, which would repeat a password in its message.
         let public_url = self.public_url.as_deref().map(str::trim).map(values::public_url);
         Ok(Settings {
             listen: self.listen.clone(),
             admin_listen: self.admin_listen.clone(),
+            admin_token: self.admin_token_file.as_deref().map(AdminToken::load).transpose()?,
             sunrpc_listen: self.sunrpc_listen.clone(),
             public_url: public_url
                 .transpose()
@@ -251,6 +263,10 @@ impl RingArgs {
         let Some(listen) = self.peer_listen.clone() else {
             ensure!(join.is_empty(), "--join needs --peer-listen");
             ensure!(advertise.is_none(), "--advertise needs --peer-listen");
+            ensure!(
+                self.cluster_secret_file.is_none() && !variables::is_set(SECRET_VARIABLE),
+                "a cluster secret needs --peer-listen, without which this node would be in no ring"
+            );
             return Ok(None);
         };
         Ok(Some(PeerSettings { listen, advertise, join, secret: self.secret()? }))

@@ -6,7 +6,7 @@ mod values;
 
 use super::signals::Signals;
 use crate::server::{Running, Settings};
-pub(super) use args::Args;
+pub(super) use args::{Args, SECRET_VARIABLE};
 use log::Log;
 pub(super) use values::public_url;
 

@@ -1,4 +1,4 @@
-//! How the values of flags are written. Letter case and surrounding space never matter.
+//! How the values of flags are written. Surrounding space never matters.
 
 use std::ffi::OsStr;
 use std::num::NonZeroU32;

@@ -54,12 +54,12 @@
  * @property {Status} status
  * @property {string | null} not_ready
  * @property {Census | null} census
+ * @property {number} replicas
  * @property {number} connections
  * @property {number} watchers
  * @property {number} waiting_writes
  * @property {Sample[]} history
- * @property {{client: string, share: number, refused: number}[]} clients
- * @property {boolean} clients_masked
+ * @property {{client: string, share: number, refused: number}[] | null} clients null in public
  */
 
 /** Longer than a put waits in the fair queue by default. */

@@ -83,7 +83,7 @@ function memberRow(member, { status }) {
     "",
     html("td", "", id, self),
     html("td", "", html("span", `state ${tone}`, word)),
-    html("td", "muted optional", member.public_url),
+    html("td", "muted optional", member.public_url || "–"),
     html("td", "number optional", member.up ? offset : "–"),
     html("td", "number optional", member.up ? whole(member.records) : "–"),
     html("td", "", member.up ? used : "–"),
@@ -91,7 +91,12 @@ function memberRow(member, { status }) {
 }
 
 /** @param {Overview} overview */
-function showClients({ clients, clients_masked }) {
+function showClients({ clients }) {
+  if (!clients) {
+    const note = "Clients are shown only on --admin-listen, opened by IP address or as localhost.";
+    show("clients", html("p", "muted", note));
+    return;
+  }
   if (!clients.length) {
     show("clients", html("p", "muted", "Nobody has put anything here lately."));
     return;
@@ -106,9 +111,7 @@ function showClients({ clients, clients_masked }) {
       html("td", "", gauge(share, "")),
     );
   });
-  const note = "Clients are named in full only on --admin-listen, opened by IP address or localhost.";
-  const table = html("table", "", html("tbody", "", ...rows));
-  show("clients", table, clients_masked ? html("p", "muted note", note) : "");
+  show("clients", html("table", "", html("tbody", "", ...rows)));
 }
 
 /** @param {Canary | null | undefined} canary */

@@ -31,8 +31,8 @@ export function fullness({ stored_bytes, capacity_bytes }) {
  * @param {Overview} overview
  * @returns {Concern[]}
  */
-export function concerns({ now, status, not_ready, census, history }) {
-  const found = census ? ringConcerns(census) : [];
+export function concerns({ now, status, not_ready, census, replicas, history }) {
+  const found = census ? [...ringConcerns(census), ...fragility(census, replicas)] : [];
   if (not_ready) found.unshift(critical(`This node is not ready: ${not_ready}.`));
   if (history.at(-1)?.failed) found.push(critical("Requests are failing for want of replicas."));
   if (!status.leader) found.push(warning("No leader is known, so no lost member is replaced."));
@@ -63,6 +63,23 @@ function ringConcerns({ members, under_replicated_ranges, canary }) {
   if (canary?.lost) found.push(critical(`The canary has lost ${counted(canary.lost, "value")}.`));
   if (canary?.missing) {
     found.push(warning(`The canary cannot find ${counted(canary.missing, "value")}.`));
+  }
+  return found;
+}
+
+/**
+ * A key is served by a majority of its copies, and of one or two copies that is all of them.
+ * @param {Census} census
+ * @param {number} replicas
+ */
+function fragility({ members }, replicas) {
+  const found = [];
+  if (members.length === 2) {
+    found.push(warning("A ring of two stops serving when either member is down. Add a third."));
+  }
+  if (members.length > 1 && replicas < 3) {
+    const risk = `With --replicas ${replicas}, some keys fail while any member is down.`;
+    found.push(warning(`${risk} Use 3.`));
   }
   return found;
 }

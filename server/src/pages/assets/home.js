@@ -32,17 +32,24 @@ async function showLimits() {
 function showCommands(key) {
   const api = new URL("v1", location.href).href.replaceAll("'", "%27");
   const curl = token ? `curl -H "Authorization: Bearer $KEYQUAY_TOKEN"` : "curl";
+  const secret = randomHex(16);
   const lines = {
-    "Put a value for ten minutes": `'${api}/keys/${key}' -d '{"value":"ahoy","ttl":"10m","secret":"mine"}'`,
+    "Put a value for ten minutes": `'${api}/keys/${key}' -d '{"value":"ahoy","ttl":"10m","secret":"${secret}"}'`,
     "Get all the values under the key": `'${api}/keys/${key}'`,
     "Watch values come and go": `-N '${api}/watch/${key}'`,
-    "Remove yours, with its secret": `'${api}/remove/${key}' -d '{"value":"ahoy","secret":"mine"}'`,
+    "Remove yours, with its secret": `'${api}/remove/${key}' -d '{"value":"ahoy","secret":"${secret}"}'`,
   };
   const commands = Object.entries(lines).map(([purpose, line]) => {
     const code = html("code", "", `${curl} ${line}`);
     return html("div", "command", html("p", "muted", purpose), code, copyButton(code));
   });
   show("commands", ...commands);
+}
+
+/** @param {number} bytes */
+function randomHex(bytes) {
+  const random = crypto.getRandomValues(new Uint8Array(bytes));
+  return Array.from(random, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 /** @param {HTMLElement} source */
@@ -110,7 +117,7 @@ byId("trial").addEventListener("submit", async (event) => {
 });
 
 // Each visitor starts with a key of their own, so as not to meet what others have left.
-const firstKey = `hello-${Math.random().toString(36).slice(2, 8)}`;
+const firstKey = `hello-${randomHex(4)}`;
 field("key").value = firstKey;
 showCommands(firstKey);
 showLimits();

@@ -1,6 +1,7 @@
 //! `keyquay admin export` and `import`.
 
-use std::io::{Seek as _, Write as _};
+use std::fs;
+use std::os::unix::fs::PermissionsExt as _;
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -8,7 +9,7 @@ use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::net::TcpListener;
 
 use super::{admin, admin_at, put_signed, start};
-use crate::harness::{Process, Ring, eventually, keyquay};
+use crate::harness::{Process, Ring, eventually};
 
 async fn export(node: &Process) -> String {
     admin(node, &["export"]).await.unwrap()
@@ -88,9 +89,10 @@ async fn an_export_is_read_as_an_editor_or_a_shell_leaves_it() {
     let (_source, backup) = small_export().await;
     let rows: String = backup.split_inclusive('\n').filter(|line| line.contains("body")).collect();
     let variants = [
-        format!("\u{feff}{}", backup.replace('\n', "\r\n\r\n")),
-        backup.trim_end().to_owned(),
-        rows,
+        format!("\u{feff}{}", backup.replace('\n', "\r\n\r\n")).into_bytes(),
+        format!("\u{feff}{backup}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        backup.trim_end().into(),
+        rows.into(),
     ];
     join_all(variants.map(async |variant| {
         let copy = start(&[]).await;
@@ -128,21 +130,39 @@ async fn import_says_what_is_wrong_and_on_which_line() {
 }
 
 #[tokio::test]
-async fn import_warns_of_missing_rows_and_of_a_missing_majority() {
-    let (_source, backup) = small_export().await;
-    let mut lines: Vec<_> = backup.split_inclusive('\n').collect();
-    lines.remove(2);
-    let mut ring = Ring::start(2, &[]).await;
-    ring[1].kill();
+async fn an_export_that_lacks_a_row_fails_whatever_it_is_joined_to() {
+    let (node, whole) = small_export().await;
+    let lines: Vec<_> = whole.split_inclusive('\n').collect();
+    let short = whole.replace(lines[2], "");
+    let loose = lines[1];
+    for input in [&short, &format!("{loose}{short}"), &format!("{short}{loose}{whole}")] {
+        let error = import(&node, input).await.unwrap_err();
+        assert!(error.contains("the export had 3 rows, and this has only 2"), "{error}");
+    }
+    assert!(import(&node, lines[2..].concat()).await.unwrap_err().contains("has only 2"));
+    assert!(import(&node, lines[..4].concat() + &whole).await.unwrap_err().contains("cut off"));
+    import(&node, format!("{whole}{loose}\u{feff}{whole}")).await.unwrap();
+}
 
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(lines.concat().as_bytes()).and_then(|()| file.rewind()).unwrap();
-    let mut command = tokio::process::Command::from(keyquay());
-    command.args(["admin", "--admin", &ring[0].admin_url(), "import"]).stdin(file);
-    let output = command.output().await.unwrap();
-    let warnings = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success() && warnings.contains("had 3 rows"), "{warnings}");
-    assert!(warnings.contains("majority"), "{warnings}");
+#[tokio::test]
+async fn an_output_file_is_private_and_is_replaced_only_by_a_whole_export() {
+    let (mut node, backup) = small_export().await;
+    let home = tempfile::tempdir().unwrap();
+    let (file, link) = (home.path().join("backup"), home.path().join("latest"));
+    fs::write(&file, "last night's").unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    let arguments = ["export", "--output", link.to_str().unwrap()];
+
+    assert_eq!(admin(&node, &arguments).await.unwrap(), "");
+    assert_eq!(fs::read_to_string(&file).unwrap(), backup);
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    let onto_directory = admin(&node, &["export", "-o", home.path().to_str().unwrap()]).await;
+    assert!(onto_directory.unwrap_err().contains("not a regular file"));
+
+    node.kill();
+    assert!(admin(&node, &arguments).await.unwrap_err().contains("no answer"));
+    assert_eq!(fs::read_to_string(&link).unwrap(), backup);
+    assert_eq!(fs::read_dir(&home).unwrap().count(), 2);
 }
 
 #[tokio::test]

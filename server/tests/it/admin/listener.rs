@@ -46,12 +46,24 @@ async fn without_one_they_are_public_and_there_are_no_commands() {
     assert!(error.contains("is that a node's --admin-listen?"), "{error}");
 
     node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
-    let shown = eventually("the client is listed", || async {
-        Some(overview(&node, "localhost").await).filter(|shown| shown["clients"] != json!([]))
-    })
-    .await;
-    assert_eq!(shown["clients"], json!([{"client": "127.0.0.0/16", "share": 1.0, "refused": 0}]));
-    assert!(!shown.to_string().contains(&node.peer_address().to_string()));
+    assert_eq!(overview(&node, "localhost").await["clients"], Value::Null);
+}
+
+#[tokio::test]
+async fn the_public_port_shows_no_client_and_no_address_that_the_operator_did_not_give() {
+    let mut first = Process::new(&["--public-url", "https://dht.example.org"]).founding_ring();
+    let mut second = Process::new(&["--join", &first.peer_address().to_string()]).with_peer_port();
+    first.restart().await;
+    second.restart().await;
+    first.calling_from([127, 0, 9, 9]).fill("k", &["v"]).await;
+
+    let has_both = |shown: &Value| shown["census"]["members"][1]["up"] == true;
+    let shown = || async { Some(overview(&first, "localhost").await).filter(has_both) };
+    let shown = eventually("both members are counted", shown).await.to_string();
+    for text in [shown, first.get("/v1/cluster").await.text] {
+        assert!(text.contains("dht.example.org") && !text.contains("127.0."), "{text}");
+    }
+    assert!(!first.get("/metrics").await.text.contains("127.0."));
 }
 
 #[tokio::test]
@@ -63,11 +75,12 @@ async fn a_trailing_slash_leads_to_the_dashboard_and_keeps_the_query() {
 }
 
 #[tokio::test]
-async fn clients_are_named_in_full_only_at_a_host_that_cannot_be_rebound() {
+async fn clients_are_shown_only_at_a_host_that_cannot_be_rebound() {
     let node = start(&[]).await;
     node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
-    for (host, client) in [("127.0.0.1:5853", "127.0.0.1"), ("rebound.test", "127.0.0.0/16")] {
-        assert_eq!(overview(&node.admin(), host).await["clients"][0]["client"], client);
+    let shown = json!([{"client": "127.0.0.1", "share": 1.0, "refused": 0}]);
+    for (host, clients) in [("127.0.0.1:5853", shown), ("rebound.test", Value::Null)] {
+        assert_eq!(overview(&node.admin(), host).await["clients"], clients);
     }
 }
 

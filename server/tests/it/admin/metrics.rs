@@ -93,6 +93,6 @@ async fn the_metrics_show_members_going_down() {
     assert!(reading(&text, "under_replicated_ranges") > Some(0.0), "{text}");
 
     ring[1].terminate();
-    assert_eq!(ring[0].get("/v1/keys/k").await.ok()["degraded"], true);
+    assert_eq!(ring[0].get("/v1/keys/k?consistency=available").await.ok()["degraded"], true);
     reads(&ring[0], &[("members_up", 1.0), ("degraded_operations_total", 1.0)]).await;
 }

@@ -1,8 +1,10 @@
 //! The operator's commands, routes and pages.
 
+mod auth;
 mod backup;
 mod formats;
 mod listener;
+mod majority;
 mod metrics;
 mod pages;
 mod ring;

@@ -91,10 +91,13 @@ async function dashboard(url, down) {
     const json = await (await route.fetch()).json();
     json.clients = [{ client: MARKUP, share: 0.25, refused: 7 }];
     json.census.members[0].public_url = json.not_ready = MARKUP;
+    json.census.members.pop();
+    json.replicas = 2;
     await route.fulfill({ json });
   });
   for (const place of ["#clients", "#members", "#concerns"]) await shows(place, MARKUP);
   await shows("#clients", "7 refused25.0%");
+  for (const risk of ["A ring of two stops", "With --replicas 2"]) await shows("#concerns", risk);
   await assertNoMarkupAndFitsAPhone();
 
   await page.route("**/overview", (route) => route.abort());
@@ -117,7 +120,7 @@ async function holder(url, token) {
   await page.getByRole("link", { name: "Dashboard" }).click();
   await shows("#verdict", "Healthy");
   await shows("#ring", "1/1");
-  await shows("#clients", "a token's holder");
+  await shows("#clients", "shown only on --admin-listen");
 }
 
 /**

@@ -68,6 +68,7 @@ async fn records_are_blocked_by_their_hash_or_their_signer() {
         }
     }
     assert!(admin(&node, &["block", ""]).await.unwrap_err().contains("must not be empty"));
+    assert!(admin(&node, &["block", hash]).await.unwrap_err().contains("--immutable"));
 }
 
 #[tokio::test]

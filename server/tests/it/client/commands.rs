@@ -19,32 +19,32 @@ use super::{TTL, impostor, start};
 use crate::harness::{PATIENCE, Port, Process, keyquay};
 
 /// A shell in an empty directory, with `KEYQUAY_GATEWAY` set.
-struct Shell {
+pub(super) struct Shell {
     gateway: String,
     directory: TempDir,
 }
 
 impl Shell {
-    fn at(gateway: String) -> Self {
+    pub(super) fn at(gateway: String) -> Self {
         Self { gateway, directory: tempfile::tempdir().unwrap() }
     }
 
     /// Starts `keyquay` with the words of `line`.
-    fn spawn(&self, line: &str) -> Child {
+    pub(super) fn spawn(&self, line: &str) -> Child {
         let mut command = Command::from(keyquay());
         command.args(line.split(' ')).env("KEYQUAY_GATEWAY", &self.gateway);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.current_dir(&self.directory).kill_on_drop(true).spawn().unwrap()
     }
 
-    async fn run(&self, line: &str, input: &[u8]) -> Output {
+    pub(super) async fn run(&self, line: &str, input: &[u8]) -> Output {
         let mut child = self.spawn(line);
         child.stdin.take().unwrap().write_all(input).await.unwrap();
         finish(child).await
     }
 
     /// What a command that must succeed prints.
-    async fn ok(&self, line: &str) -> String {
+    pub(super) async fn ok(&self, line: &str) -> String {
         let output = self.run(line, b"").await;
         assert!(output.status.success(), "{line}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
@@ -55,7 +55,7 @@ impl Shell {
     }
 
     /// The complaint of a command that must fail.
-    async fn fails(&self, line: &str) -> String {
+    pub(super) async fn fails(&self, line: &str) -> String {
         let output = self.run(line, b"").await;
         assert!(!output.status.success() && output.stdout.is_empty(), "{line}: {output:?}");
         String::from_utf8(output.stderr).unwrap()
@@ -79,7 +79,7 @@ async fn values_are_put_read_replaced_and_removed() {
     let node = Process::start(&[]).await;
     let shell = Shell::at(node.url());
     assert_eq!(shell.ok("get colors").await, "");
-    assert_eq!(shell.ok("put colors red --ttl 10M --secret s").await, "stored for 10m\n");
+    assert_eq!(shell.ok("put colors red --ttl 10m --secret s").await, "stored for 10m\n");
     assert_eq!(shell.json("put colors -1").await["ttl"], 3600);
     assert_eq!(shell.ok("get colors").await, "red\n-1\n");
     assert_eq!(shell.json("put colors blue --secret s --replace").await["replaced"], 1);
@@ -97,13 +97,29 @@ async fn values_are_put_read_replaced_and_removed() {
 }
 
 #[tokio::test]
+async fn a_value_may_begin_with_a_hyphen_and_help_is_still_given() {
+    let node = Process::start(&[]).await;
+    let shell = Shell::at(node.url());
+    shell.ok("put k -- -high").await;
+    assert_eq!(node.values("k").await, ["-high"]);
+    for line in ["put -h", "put --help", "help put", "admin block -h", "serve --cache 1MiB -h"] {
+        assert!(shell.ok(line).await.contains("Usage:"), "{line}");
+    }
+}
+
+#[tokio::test]
 async fn get_prints_every_page() {
     let (node, client) = start(&[]).await;
     let values: Vec<_> = (0..50).map(|number| format!("{number:6000}")).collect();
-    for value in &values {
+    for value in &values[..49] {
         client.put("large", value, TTL).await.unwrap();
     }
-    assert!(Shell::at(node.url()).ok("get large --wait --min 50").await.lines().eq(&values));
+    let shell = Shell::at(node.url());
+    let waiter = shell.spawn("get large --wait --min 50");
+    let too_few = shell.run("get large --wait 1s --min 50", b"").await;
+    assert!(String::from_utf8(too_few.stderr).unwrap().contains("49 of 50 values"));
+    client.put("large", &values[49], TTL).await.unwrap();
+    assert!(String::from_utf8(finish(waiter).await.stdout).unwrap().lines().eq(&values));
 }
 
 #[tokio::test]
@@ -124,6 +140,16 @@ async fn a_mistake_is_named_and_a_secret_is_not_repeated() {
         (&*long_secret, "secret is 42 bytes; the limit is 40"),
         ("put k v --replace", "--secret"),
         ("put k v --ttl 0", "at least one second"),
+        ("put k v --ttl 1M", "M might mean months"),
+        ("put k v --secret ", "anyone could remove"),
+        ("put k v --replace --secret=", "anyone could remove"),
+        ("put k v --token hunter2 --gateway gateway.invalid:5851", "https://"),
+        ("put k -high", "put KEY -- -high"),
+        ("put k -h", "put KEY -- -high"),
+        ("put-immutable -high", "put KEY -- -high"),
+        ("get -hello", "put KEY -- -high"),
+        ("admin block -hate", "put KEY -- -high"),
+        ("put k -low", "-- -l"),
         ("put  v", "a key must not be empty"),
         ("remove k v", "--secret"),
         ("get k --from abc", "64 hex digits"),

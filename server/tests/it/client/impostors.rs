@@ -87,6 +87,7 @@ async fn a_record_that_no_majority_could_be_asked_for_is_not_reported_as_absent(
     let (client, hash) = (client_of([ring[0].url()]), ContentHash::of("terms"));
     assert!(client.get_immutable(hash).await.unwrap().is_none());
     ring[1].kill();
+    let client = client.with_consistency(keyquay_client::Consistency::Available);
     assert!(client.get_immutable(hash).await.unwrap_err().to_string().contains("no majority"));
 }
 

@@ -51,6 +51,11 @@ async fn entries_come_page_after_page_in_either_order() {
         let entries: Vec<_> = client.entries(query).try_collect().await.unwrap();
         assert_eq!(texts(&entries).concat(), expected);
     }
+    let query = Query::new("letters").limit(2);
+    let saved = format!("{}\n", client.get(query.clone()).await.unwrap().cursor.unwrap());
+    let page = client.get(query.starting_at(saved.parse().unwrap())).await.unwrap();
+    assert_eq!(texts(&page.entries), ["c", "d"]);
+    assert!("".parse::<keyquay_client::Cursor>().is_err());
 }
 
 #[tokio::test]
@@ -179,9 +184,9 @@ async fn the_blocking_client_renews_while_its_caller_is_idle() {
         let lease = client.keep_alive("printers", "mine", Duration::from_secs(3))?;
         // A refresh moves a value behind those that were put since.
         client.put("printers", "theirs", TTL)?;
-        let first = Query::new("printers").limit(1);
+        let first = Query::new("printers").newest_first().limit(1);
         let mut page = client.get(first.clone())?;
-        while texts(&page.entries) != ["theirs"] || page.cursor.is_none() {
+        while texts(&page.entries) != ["mine"] || page.cursor.is_none() {
             page = client.wait_for_change(first.clone(), page.version, Duration::from_secs(1))?;
         }
         lease.release()?;

@@ -3,7 +3,11 @@
 mod commands;
 mod failover;
 mod impostors;
+mod large_watches;
 mod library;
+mod lost_replies;
+mod majority;
+mod manual;
 mod namespace_faults;
 mod namespaces;
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 
-use crate::harness::{Answer, Events, Proxy, Ring, eventually};
+use crate::harness::{Answer, Events, Process, Proxy, Ring, eventually};
 
 const FLAGS: &[&str] = &["--trusted-proxy", "127.0.0.1"];
 
@@ -36,10 +36,34 @@ async fn caddy_serves_a_ring() {
     keeps_tokens_out_of_its_log(&proxy, &mut ring).await;
 }
 
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn nginx_passes_on_no_refusal_of_a_write_that_another_node_took_without_answering() {
+    let mut nodes = [(); 3].map(|()| Process::new(&["--capacity", "8KiB", "--max-wait", "0"]));
+    for node in &mut nodes[1..] {
+        node.restart().await;
+        node.post("/v1/keys/full", json!({"value": "v".repeat(6000)})).await.ok();
+    }
+    let mute = tokio::net::TcpListener::bind(nodes[0].address()).await.unwrap();
+    // Passes nginx's first check, and hangs up on a write.
+    let hang_up = async |method: Method| assert_eq!(method, Method::GET, "hanging up, as meant");
+    tokio::spawn(axum::serve(mute, axum::Router::new().fallback(hang_up)).into_future());
+    let proxy = Proxy::nginx(&nodes).await;
+
+    let mut codes = Vec::new();
+    for _ in 0..nodes.len() {
+        let put = proxy.post("/v1/keys/k", json!({"value": "v".repeat(6000)})).await;
+        codes.push(put.json()["code"].as_str().unwrap().to_owned());
+    }
+    codes.sort();
+    assert_eq!(codes, ["outcome_unknown", "over_capacity", "over_capacity"]);
+}
+
 async fn serves_todays_clients(proxy: &Proxy) {
     let client = proxy.tls();
     let whoami = client.request(Method::GET, "/v1/whoami").header("x-forwarded-for", "203.0.113.9");
-    assert_eq!(Answer::to(whoami).await.ok()["ip"], Proxy::CALLER.to_string());
+    assert!(!Answer::to(whoami).await.text.contains("203.0.113.9"));
+    assert_eq!(client.get("/v1/whoami").await.ok()["ip"], Proxy::CALLER.to_string());
 
     // A proxy that tidied the path would change the key.
     let key = "a//b+c%2Fd=";

@@ -57,7 +57,7 @@ async fn restart_under_load(proxy: &Proxy, mut ring: Ring) {
     clients.join_all().await;
 }
 
-/// Never tries again, and takes no answer from less than a majority.
+/// Never tries again.
 async fn put_and_get(
     url: String,
     client: usize,
@@ -67,7 +67,7 @@ async fn put_and_get(
     let proxy = Api::at(url);
     while !stop.is_cancelled() {
         let name = format!("{client}-{}", rounds.load(Ordering::Relaxed));
-        let path = format!("/v1/keys/{name}?consistency=quorum");
+        let path = format!("/v1/keys/{name}");
         proxy.post(&path, json!({ "value": name })).await.ok();
         assert_eq!(proxy.get(&path).await.values(), [name]);
         rounds.fetch_add(1, Ordering::Relaxed);

@@ -60,7 +60,7 @@ async fn a_key_is_the_whole_rest_of_the_path() {
 async fn a_ttl_may_be_text_and_is_cut_to_the_maximum() {
     let gateway = Process::start(&["--max-ttl", "20m"]).await;
     for (ttl, granted) in
-        [(json!(90), 90), (json!("90"), 90), (json!("10M"), 600), (json!(1e12), 1200)]
+        [(json!(90), 90), (json!("90"), 90), (json!("10 Min"), 600), (json!(1e12), 1200)]
     {
         let put = gateway.post(&format!("/v1/keys/{ttl}"), json!({"value": "v", "ttl": ttl})).await;
         assert_eq!(put.ok()["ttl"], granted);

@@ -1,0 +1,4 @@
+{
+let server = keyquay::Server::start()?;
+println!("{}", server.url());
+}
