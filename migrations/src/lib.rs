@@ -69,6 +69,13 @@ pub fn prepare(directory: &Path) -> Result<Found, Error> {
     prepare_with(directory, STEPS)
 }
 
+/// The format that `directory` names, if that can be read.
+pub fn format_of(directory: &Path) -> Option<u32> {
+    let (Marker::Finished(format) | Marker::Unfinished(format)) =
+        Marker::read(directory).ok()??;
+    Some(format)
+}
+
 const fn newest_format(steps: &[Step]) -> u32 {
     1 + steps.len() as u32
 }

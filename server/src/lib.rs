@@ -14,6 +14,7 @@ mod cli;
 pub mod fuzzing;
 mod gateway;
 mod listen;
+mod log_queue;
 mod pages;
 mod peer;
 mod scheduler;
@@ -23,3 +24,5 @@ mod storage;
 #[doc(hidden)]
 pub use cli::main;
 pub use server::Server;
+#[doc(hidden)]
+pub use storage::sync_for_sled;

@@ -25,6 +25,10 @@ extern "C" fn sync_file_range(
     _length: libc::off64_t,
     _flags: libc::c_uint,
 ) -> libc::c_int {
-    // SAFETY: `fdatasync` touches no memory, and reports a bad descriptor as an error.
-    unsafe { libc::fdatasync(file) }
+    keyquay::sync_for_sled(move || {
+        // SAFETY: `fdatasync` touches no memory, and reports a bad descriptor as an error.
+        let has_failed = unsafe { libc::fdatasync(file) } != 0;
+        if has_failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+    });
+    0
 }

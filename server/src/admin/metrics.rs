@@ -18,6 +18,7 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::Admin;
+use crate::log_queue::dropped_lines;
 
 pub(super) async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let mut scrape = Scrape(Registry::with_prefix("keyquay"));
@@ -57,6 +58,7 @@ impl Scrape {
         let degraded = node.degraded_operations();
         self.counter("degraded_operations", "Reads and writes without a majority", degraded);
         self.gauge("waiting_writes", "Writes in the fair queue", node.waiting_writes() as u64);
+        self.counter("log_dropped_lines", "Lines that the log could not take", dropped_lines());
         self.gauge("watchers", "Open watches and waiting gets", node.watchers() as u64);
         self.gauge("connections", "Open public connections", limiter.open_connections() as u64);
     }

@@ -4,6 +4,7 @@ mod admin;
 mod client;
 mod elect;
 mod init;
+mod salvage;
 mod serve;
 mod signals;
 mod variables;
@@ -27,6 +28,7 @@ struct Cli {
 enum Command {
     Serve(Box<serve::Args>),
     Init(init::Args),
+    Salvage(salvage::Args),
     #[command(flatten)]
     Client(Box<client::Command>),
     Elect(elect::Args),
@@ -88,6 +90,7 @@ fn unless_help_was_an_operand(
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(args) => serve::run(*args),
+        Command::Salvage(args) => salvage::run(&args),
         Command::Init(args) => init::run(&args),
         Command::Client(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

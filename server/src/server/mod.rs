@@ -74,9 +74,12 @@ impl Running {
             data_dir: data_dir.clone(),
             capacity_bytes: config.capacity_bytes,
             cache_bytes: *cache_bytes,
+            seeds: ring.is_some().then(|| config.seeds.clone()),
         };
         let (store, node) = tokio::task::spawn_blocking(move || {
             let store = Arc::new(SledStore::open(&storage)?);
+            config.seeds.extend_from_slice(store.former_fellows());
+            config.may_found = store.former_fellows().is_empty();
             let clock = Arc::new(SystemClock);
             let node = Node::open(config, store.clone(), transport, clock, rand::make_rng())
                 .with_context(|| format!("cannot use the data directory {:?}", storage.data_dir))?;
@@ -209,14 +212,18 @@ impl Running {
             timeout(FAREWELL_TIME, links.settle()).await.ok();
             switchboard.abort();
         }
-        self.store.flush().await;
+        self.store.close().await;
     }
 }
 
 /// Makes `data_dir` that of the first member of a new ring.
 pub(crate) fn found_ring(data_dir: &Path) -> anyhow::Result<NodeId> {
-    let storage =
-        StorageConfig { data_dir: data_dir.into(), capacity_bytes: 0, cache_bytes: 1 << 20 };
+    let storage = StorageConfig {
+        data_dir: data_dir.into(),
+        capacity_bytes: 0,
+        cache_bytes: 1 << 20,
+        seeds: None,
+    };
     // Dropping the store flushes it.
     Node::found_ring(Arc::new(SledStore::open(&storage)?), &SystemClock, rand::make_rng())
         .with_context(|| format!("cannot found a ring in {data_dir:?}"))

@@ -1,44 +1,69 @@
 //! The node's [`Store`] on a real disk, kept by sled.
 //!
-//! sled appends every change, in any of its trees, to one log, in which a change has its place
-//! before `insert` returns. A flush waits for all of the log up to the last place given out, and
-//! recovery stops at the first gap. So plain inserts from any thread keep the store's promise that a
-//! crash spares a prefix of the changes, with no batch or transaction and none of their global lock.
+//! A change joins a queue in memory (`queue.rs`), where reads see it at once. One thread
+//! (`writer.rs`) gives the queue to sled (`database.rs`) in order, and syncs. sled appends to one
+//! log and recovers up to the first gap in it, so a crash spares a prefix of the changes.
+//!
+//! The rest makes up for what sled lacks: it notices damage (`recovery.rs`), bounds the disk that
+//! is used (`space.rs`) and the cache (`eviction.rs`), and outlasts a sync that hangs (`sync.rs`).
 
+mod compaction;
+mod database;
 mod directory;
-mod flusher;
+mod eviction;
+mod fellows;
+mod queue;
+mod recovery;
+mod salvage;
+mod sled_log;
 mod space;
 mod state;
+mod sync;
+mod tally;
+mod writer;
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
 use keyquay_node::{Flush, Slot, Store, Timestamp};
+use tokio::time::timeout;
 
+use database::Change;
 use directory::Directory;
-use flusher::Flusher;
-use space::Space;
-use state::State;
+use queue::Queue;
+pub(crate) use recovery::RECOVERY_THREAD;
+pub(crate) use salvage::salvage;
+pub use sync::sync_for_sled;
+use writer::Writer;
 
 /// sled puts a page of over a quarter of a segment in a file of its own, which it never syncs. A
 /// leaf holds 17 rows, and 20 just after a merge: too many for the default segment, which is half this.
 const SEGMENT_BYTES: usize = 1 << 20;
+
+/// How long a node that is stopping waits for its disk.
+const CLOSING_TIME: Duration = Duration::from_secs(10);
+
+/// A [`Slot`] as sled sees it.
+type RowKey = [u8; 16];
 
 /// Where the store lives, and how much it may take.
 pub(crate) struct StorageConfig {
     pub(crate) data_dir: PathBuf,
     pub(crate) capacity_bytes: u64,
     pub(crate) cache_bytes: u64,
+    /// The addresses in `--join`, or `None` for a node without a peer port.
+    pub(crate) seeds: Option<Vec<String>>,
 }
 
 pub(crate) struct SledStore {
-    rows: sled::Db,
-    state: State,
-    flusher: Flusher,
-    /// Last, so that the lock outlasts everything that writes.
-    _directory: Directory,
+    queue: Arc<Queue>,
+    writer: Writer,
+    former_fellows: Vec<String>,
 }
 
 impl SledStore {
@@ -50,85 +75,78 @@ impl SledStore {
 
     fn recover(config: &StorageConfig) -> anyhow::Result<Self> {
         let directory = Directory::claim(&config.data_dir)?;
-        // Opening writes a snapshot, so on a full disk the ballast has to go first.
-        space::drop_ballast(directory.path())?;
-        directory.clean_up_after_crash()?;
+        let database = recovery::open(&directory, config)?;
+        let state = database.state()?;
+        let former_fellows = fellows::former(directory.path(), state.as_deref())?;
+        anyhow::ensure!(
+            former_fellows.is_empty() || config.seeds.is_some(),
+            "its node lost its data and has yet to rejoin its ring, which needs --peer-listen"
+        );
+        let queue = Arc::new(Queue::new(database.rows(), state));
+        let writer = Writer::start(Arc::clone(&queue), database, directory, config)?;
+        Ok(Self { queue, writer, former_fellows })
+    }
 
-        let rows = sled::Config::new()
-            .path(directory.sled_path())
-            .cache_capacity(config.cache_bytes)
-            .segment_size(SEGMENT_BYTES)
-            // sled's own flusher only logs a failed sync, and Linux reports each failure once: our
-            // next sync would succeed, and acknowledge rows that never reached the disk.
-            .flush_every_ms(None)
-            .open()?;
-        let state = State::new(rows.open_tree("state")?);
-        rows.flush()?;
-        directory.sync()?;
+    /// The members of the ring that this node was in until it lost its data, if it has yet to
+    /// rejoin them. Such a node must not found a ring.
+    pub(crate) fn former_fellows(&self) -> &[String] {
+        &self.former_fellows
+    }
 
-        let space = Space::new(directory.path(), rows.clone(), config.capacity_bytes)?;
-        let flusher = Flusher::start(rows.clone(), space)?;
-        Ok(Self { rows, state, flusher, _directory: directory })
+    /// The last flush. If the disk does not finish it in good time, the process ends.
+    pub(crate) async fn close(&self) {
+        let flushed = timeout(CLOSING_TIME, self.flush()).await;
+        or_exit(flushed.map_err(|_| "the disk has not taken the last writes"));
+    }
+
+    fn change(&self, change: Change) {
+        self.writer.notice(self.queue.push(change));
     }
 }
 
 impl Store for SledStore {
     fn read(&self, slot: Slot) -> Option<Bytes> {
-        or_exit(self.rows.get(key_of(slot))).map(Bytes::from_owner)
+        self.queue.read(&key_of(slot)).map(Bytes::from_owner)
     }
 
     fn write(&self, slot: Slot, row: &[u8]) {
-        or_exit(self.rows.insert(key_of(slot), row));
-        self.flusher.count_change(weight(row));
+        self.change(Change::Row(key_of(slot), Some(row.into())));
     }
 
     fn erase(&self, slot: Slot) {
-        if let Some(row) = or_exit(self.rows.remove(key_of(slot))) {
-            self.flusher.count_change(-weight(&row));
-        }
+        self.change(Change::Row(key_of(slot), None));
     }
 
     fn scan(&self, start: Slot) -> Box<dyn Iterator<Item = (Slot, Bytes)> + '_> {
-        Box::new(self.rows.range(key_of(start)..).map(|found| {
-            let (key, row) = or_exit(found);
-            (or_exit(slot_of(&key).ok_or("a row's key is not a slot")), Bytes::from_owner(row))
-        }))
+        let rows = self.queue.scan(key_of(start));
+        Box::new(rows.map(|(key, row)| (slot_of(key), Bytes::from_owner(row))))
     }
 
     fn flush(&self) -> Flush {
-        self.flusher.flush()
+        self.writer.flush(self.queue.pushed())
     }
 
     fn has_room(&self) -> bool {
-        self.flusher.has_room()
+        self.writer.has_room()
     }
 
     fn load_state(&self) -> Option<Bytes> {
-        or_exit(self.state.load())
+        self.queue.state()
     }
 
     fn save_state(&self, state: &[u8]) {
-        or_exit(self.state.save(state));
-        self.flusher.count_change(0);
+        self.change(Change::State(Bytes::copy_from_slice(state)));
     }
 }
 
-/// The bytes of a row and its key.
-fn weight(row: &[u8]) -> i64 {
-    (row.len() + size_of::<Slot>()) as i64
-}
-
 /// Big-endian, so that keys sort as slots do.
-fn key_of(slot: Slot) -> [u8; 16] {
+fn key_of(slot: Slot) -> RowKey {
     (u128::from(slot.keep_until.as_micros()) << 64 | u128::from(slot.serial)).to_be_bytes()
 }
 
-fn slot_of(key: &[u8]) -> Option<Slot> {
-    let (keep_until, serial) = key.split_first_chunk()?;
-    Some(Slot {
-        keep_until: Timestamp::from_micros(u64::from_be_bytes(*keep_until)),
-        serial: u64::from_be_bytes(serial.try_into().ok()?),
-    })
+fn slot_of(key: RowKey) -> Slot {
+    let key = u128::from_be_bytes(key);
+    Slot { keep_until: Timestamp::from_micros((key >> 64) as u64), serial: key as u64 }
 }
 
 /// After an error, memory and disk may disagree in any way. Only recovery can tell which is right.
@@ -137,6 +155,11 @@ fn or_exit<T>(outcome: Result<T, impl Display>) -> T {
         tracing::error!(%error, "storage has failed; exiting, to recover at the next start");
         std::process::exit(1)
     })
+}
+
+/// A panic in sled, as when memory runs out, leaves its other callers spinning for ever.
+fn in_sled<T>(call: impl FnOnce() -> sled::Result<T>) -> T {
+    or_exit(or_exit(catch_unwind(AssertUnwindSafe(call)).map_err(|_| "sled panicked")))
 }
 
 #[cfg(test)]

@@ -1,114 +1,159 @@
 //! Keeps the disk from filling, since one failed write stops sled until it is opened again.
 //!
-//! New rows are refused once free space falls below a reserve. Should it go on falling, a ballast
-//! file of the same size is given up, which leaves room to sweep, and to start again.
-//!
-//! sled reuses the space of erased rows but seldom gives it back. So there is also room, on a disk
-//! that looks full, once the rows are few enough to fit in the log as it is.
+//! Every change grows sled's log, a remove included, and the file seldom shrinks. So there must
+//! always be room for a compact copy of the rows: the log is compacted before it takes that room,
+//! and new rows are refused before there are too many to copy. A ballast file holds a reserve that
+//! no other program can take. If even that is gone, changes wait in memory.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytesize::ByteSize;
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
-use super::directory::make_private;
-use super::{SEGMENT_BYTES, weight};
+use super::SEGMENT_BYTES;
+use super::directory::{if_found, open_private};
 
-const BALLAST_FILE: &str = "ballast";
+pub(super) const BALLAST_FILE: &str = "ballast";
 
-/// The most disk that sled takes for a byte of rows.
+/// The most disk that is used for a byte of capacity, a copy in the making included.
 const DISK_PER_BYTE: u64 = 7;
 
 /// The log that sled goes round in even when it holds nothing.
-const LEAST_LOG_BYTES: u64 = 8 * SEGMENT_BYTES as u64;
+const LEAST_LOG_BYTES: u64 = 6 * SEGMENT_BYTES as u64;
+
+/// The most that one change adds to the log: sled may write its page anew, and move another.
+const CHANGE_BYTES: u64 = 256 << 10;
+
+pub(super) struct Usage {
+    pub(super) row_bytes: u64,
+    pub(super) log_bytes: u64,
+    /// The log of a compaction that is under way.
+    pub(super) draft_bytes: u64,
+}
+
+pub(super) struct Outlook {
+    /// Whether there is room for new rows.
+    pub(super) has_room: bool,
+    pub(super) wants_compaction: bool,
+    pub(super) changes_that_fit: usize,
+}
 
 pub(super) struct Space {
-    directory: PathBuf,
-    rows: sled::Db,
+    /// Kept open, since there may be no descriptor to be had later.
+    ballast: File,
+    ballast_bytes: u64,
+    can_lay_ballast: bool,
     reserve_bytes: u64,
-    /// What the rows weighed at start. That takes a scan, which waits until space is short.
-    initial_bytes: Option<i64>,
-    has_ballast: bool,
-    has_room: bool,
+    /// The disk that the manual tells the operator to allow.
+    allowed_bytes: u64,
+    largest_file_bytes: u64,
+    had_room: bool,
+    was_full: bool,
 }
 
 impl Space {
-    pub(super) fn new(directory: &Path, rows: sled::Db, capacity_bytes: u64) -> sled::Result<Self> {
-        // The reserve must hold the snapshot that sled writes at start, which grows with the rows.
+    pub(super) fn new(directory: &Path, capacity_bytes: u64, log_bytes: u64) -> io::Result<Self> {
+        let ballast = open_private(&directory.join(BALLAST_FILE))?;
         let reserve_bytes = (capacity_bytes / 16).clamp(16 << 20, 1 << 30);
-        let needed = capacity_bytes.saturating_mul(DISK_PER_BYTE).saturating_add(2 * reserve_bytes);
-        let available = free_bytes(directory)? + rows.size_on_disk()?;
-        if available < needed {
-            let (needed, available) = (ByteSize(needed), ByteSize(available));
+        let allowed_bytes =
+            capacity_bytes.saturating_mul(DISK_PER_BYTE).saturating_add(2 * reserve_bytes);
+        let largest_file_bytes = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        let available = (free_bytes(&ballast)? + log_bytes).min(largest_file_bytes);
+        if available < allowed_bytes {
+            let (needed, available) = (ByteSize(allowed_bytes), ByteSize(available));
             tracing::warn!("--capacity may take {needed} of disk, and there is only {available}");
         }
         Ok(Self {
-            directory: directory.to_owned(),
-            rows,
+            ballast,
+            ballast_bytes: 0,
+            can_lay_ballast: true,
             reserve_bytes,
-            initial_bytes: None,
-            has_ballast: false,
-            has_room: true,
+            allowed_bytes,
+            largest_file_bytes,
+            had_room: true,
+            was_full: false,
         })
     }
 
-    /// Looks at the disk, lays or drops the ballast, and says whether there is room for new rows.
-    /// The rows have gained `growth_bytes` since the start.
-    pub(super) fn review(&mut self, growth_bytes: i64) -> sled::Result<bool> {
-        let (free_bytes, reserve) = (free_bytes(&self.directory)?, self.reserve_bytes);
-        let within_reach = free_bytes + if self.has_ballast { reserve } else { 0 };
-        if self.has_ballast && free_bytes < reserve / 4 {
-            drop_ballast(&self.directory)?;
-            self.has_ballast = false;
-        } else if !self.has_ballast && free_bytes >= reserve + reserve / 2 {
-            self.lay_ballast();
-        }
+    /// Looks at the disk, lays or drops the ballast, and says what can be done.
+    pub(super) fn review(&mut self, usage: Usage) -> io::Result<Outlook> {
+        let Usage { row_bytes, log_bytes, draft_bytes } = usage;
+        // A start fills up the last segment, and writes a snapshot that grows with the rows.
+        let floor = 2 * SEGMENT_BYTES as u64 + row_bytes / 16;
+        let unspent = self.allowed_bytes.saturating_sub(log_bytes);
+        let free = self.shift_ballast(floor, unspent.saturating_sub(draft_bytes))?;
+        let (reserve, largest_file) = (self.reserve_bytes, self.largest_file_bytes);
 
-        let has_room = within_reach >= 2 * reserve
-            || (within_reach >= reserve / 2 && self.log_has_room(growth_bytes)?);
-        match (self.has_room, has_room) {
-            (true, false) => tracing::warn!(free_bytes, "the disk is nearly full; refusing puts"),
-            (false, true) => tracing::info!(free_bytes, "the disk has room again"),
-            _ => {}
-        }
-        self.has_room = has_room;
-        Ok(has_room)
+        // The most that a compact copy takes, and a log that is worth replacing with one.
+        let copy = LEAST_LOG_BYTES + row_bytes * 9 / 4;
+        let loose_log = copy + copy / 2;
+        let needed = loose_log + copy + reserve;
+        let spare = free + self.ballast_bytes + draft_bytes;
+        let can_copy = spare >= copy + floor;
+
+        let has_room =
+            can_copy && spare + log_bytes >= needed && loose_log + LEAST_LOG_BYTES <= largest_file;
+        let is_short =
+            spare.min(unspent) < copy + reserve || log_bytes + LEAST_LOG_BYTES > largest_file;
+        let wants_compaction = is_short && can_copy && log_bytes > copy + copy / 4;
+
+        let below_limit = largest_file.saturating_sub(log_bytes + 2 * SEGMENT_BYTES as u64);
+        let writable = free.saturating_sub(floor).min(below_limit);
+        let changes_that_fit = (writable / CHANGE_BYTES).try_into().unwrap_or(usize::MAX);
+        self.log_changes(has_room, changes_that_fit == 0, free);
+        Ok(Outlook { has_room, wants_compaction, changes_that_fit })
     }
 
-    fn log_has_room(&mut self, growth_bytes: i64) -> sled::Result<bool> {
-        let initial_bytes = match self.initial_bytes {
-            Some(bytes) => bytes,
-            None => {
-                let weights = self.rows.iter().values().map(|row| row.map(|row| weight(&row)));
-                *self.initial_bytes.insert(weights.sum::<sled::Result<i64>>()? - growth_bytes)
+    /// The ballast gives way to the logs, on the disk and in what is `unspent` of the disk that
+    /// is allowed. Returns the bytes that are then free.
+    fn shift_ballast(&mut self, floor: u64, unspent: u64) -> io::Result<u64> {
+        let free = free_bytes(&self.ballast)?;
+        let room = free.min(unspent.saturating_sub(self.ballast_bytes));
+        let weight = self.reserve_bytes.min(self.largest_file_bytes);
+        if self.ballast_bytes > 0 && room < floor + weight / 4 {
+            self.ballast.set_len(0)?;
+            self.ballast_bytes = 0;
+        } else if self.ballast_bytes == 0 && self.can_lay_ballast && room >= floor + weight * 3 / 2
+        {
+            match fallocate(&self.ballast, FallocateFlags::empty(), 0, weight) {
+                Ok(()) => self.ballast_bytes = weight,
+                Err(error) => {
+                    // Not every file system can. There the reserve is merely left free.
+                    tracing::warn!(%error, "cannot set disk space aside in a ballast file");
+                    self.can_lay_ballast = error == Errno::NOSPC;
+                    self.ballast.set_len(0)?;
+                }
             }
-        };
-        let held_bytes = u64::try_from(initial_bytes + growth_bytes).unwrap_or(0);
-        Ok(self.rows.size_on_disk()? >= LEAST_LOG_BYTES + held_bytes * DISK_PER_BYTE)
+        } else {
+            return Ok(free);
+        }
+        free_bytes(&self.ballast)
     }
 
-    /// Not every file system can set space aside. There the reserve alone has to do.
-    fn lay_ballast(&mut self) {
-        self.has_ballast = true;
-        let laid = File::create(self.directory.join(BALLAST_FILE))
-            .and_then(make_private)
-            .and_then(|file| Ok(fallocate(file, FallocateFlags::empty(), 0, self.reserve_bytes)?));
-        if let Err(error) = laid {
-            tracing::warn!(%error, "cannot set disk space aside in a ballast file");
+    fn log_changes(&mut self, has_room: bool, is_full: bool, free_bytes: u64) {
+        let file_size_limit = Some(self.largest_file_bytes).filter(|limit| *limit < u64::MAX);
+        if self.had_room && !has_room {
+            tracing::warn!(free_bytes, file_size_limit, "the disk is nearly full; refusing puts");
+        } else if has_room && !self.had_room {
+            tracing::info!(free_bytes, "the disk has room again");
         }
+        if is_full && !self.was_full {
+            tracing::error!(free_bytes, file_size_limit, "the disk is full; every write must wait");
+        }
+        (self.had_room, self.was_full) = (has_room, is_full);
     }
 }
 
 pub(super) fn drop_ballast(directory: &Path) -> io::Result<()> {
-    match fs::remove_file(directory.join(BALLAST_FILE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
+    let ballast = if_found(File::options().write(true).open(directory.join(BALLAST_FILE)))?;
+    ballast.map_or(Ok(()), |ballast| ballast.set_len(0))
 }
 
-fn free_bytes(directory: &Path) -> io::Result<u64> {
-    let volume = statvfs(directory)?;
+fn free_bytes(file: &File) -> io::Result<u64> {
+    let volume = fstatvfs(file)?;
     Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
 }

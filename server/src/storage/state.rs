@@ -4,15 +4,15 @@
 //! names that bank. A file of its own would be simpler, but only sled's log orders it both after the
 //! rows written before it and before those written after.
 
-use anyhow::Context;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use super::recovery::Damage;
 
 const CHUNK_BYTES: usize = 4096;
 const HEAD_KEY: &[u8] = b"head";
 
-pub(super) struct State(Mutex<sled::Tree>);
+pub(super) struct State(sled::Tree);
 
 /// Which chunks make up the state. Any others are left over, and will be overwritten.
 #[derive(Serialize, Deserialize)]
@@ -33,24 +33,24 @@ impl Head {
 
 impl State {
     pub(super) fn new(tree: sled::Tree) -> Self {
-        Self(Mutex::new(tree))
+        Self(tree)
     }
 
     pub(super) fn load(&self) -> anyhow::Result<Option<Bytes>> {
-        let tree = self.0.lock();
-        let Some(head) = Head::read(&tree)? else { return Ok(None) };
+        let tree = &self.0;
+        let Some(head) = Head::read(tree)? else { return Ok(None) };
+        let lost = || Damage::new("part of the node's member list is missing");
         let mut state = Vec::new();
         for key in head.chunk_keys() {
-            state
-                .extend_from_slice(&tree.get(key)?.context("part of the node's state is missing")?);
+            state.extend_from_slice(&tree.get(key)?.ok_or_else(lost)?);
         }
         Ok(Some(state.into()))
     }
 
-    pub(super) fn save(&self, state: &[u8]) -> anyhow::Result<()> {
-        let tree = self.0.lock();
+    pub(super) fn save(&mut self, state: &[u8]) -> anyhow::Result<()> {
+        let tree = &self.0;
         let chunks = state.chunks(CHUNK_BYTES);
-        let bank = Head::read(&tree)?.is_some_and(|in_use| !in_use.bank);
+        let bank = Head::read(tree)?.is_some_and(|in_use| !in_use.bank);
         let head = Head { bank, chunks: chunks.len().try_into()? };
         for (key, chunk) in head.chunk_keys().zip(chunks) {
             tree.insert(key, chunk)?;

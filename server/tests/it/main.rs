@@ -16,6 +16,7 @@ mod fairness;
 mod founding;
 mod gateway;
 mod lifecycle;
+mod log;
 mod peers;
 mod recipes;
 mod ring;

@@ -1,11 +1,15 @@
 //! `keyquay serve`: the life of a node's process, from its flags to its last signal.
 
 mod args;
+mod deadline;
 mod log;
 mod values;
 
+use tokio::signal::unix::{SignalKind, signal};
+
 use super::signals::Signals;
 use crate::server::{Running, Settings};
+use crate::storage::RECOVERY_THREAD;
 pub(super) use args::{Args, SECRET_VARIABLE};
 use log::Log;
 pub(super) use values::public_url;
@@ -14,7 +18,7 @@ const WORKER_THREAD: &str = "worker";
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings()?;
-    let log = Log::start(args.log_format, args.log_level, args.access_log);
+    let log = Log::start(args.log_format, args.log_level, args.access_log)?;
     log_panics();
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -22,11 +26,18 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let outcome = runtime.block_on(serve(settings, &args, &log));
     // A name lookup cannot be interrupted, and is not worth waiting for.
     runtime.shutdown_background();
+    if !log.finish() {
+        // To print an error would wait for ever.
+        std::process::exit(outcome.is_err().into());
+    }
     outcome
 }
 
 async fn serve(settings: Settings, args: &Args, log: &Log) -> anyhow::Result<()> {
+    // Caught, a write past the limit on a file's size is an error. Otherwise it kills in silence.
+    let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
     let mut signals = Signals::catch()?;
+    deadline::enforce(args.shutdown_delay)?;
     let mut running = tokio::select! {
         started = Running::start(settings) => started?,
         // Starting is safe to interrupt anywhere, and may take a while.
@@ -52,6 +63,9 @@ async fn serve(settings: Settings, args: &Args, log: &Log) -> anyhow::Result<()>
 /// for ever while the node looked healthy, so there it ends the process.
 fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
+        if std::thread::current().name() == Some(RECOVERY_THREAD) {
+            return;
+        }
         tracing::error!(%panic, backtrace = %std::backtrace::Backtrace::capture(), "this is a bug");
         if std::thread::current().name() != Some(WORKER_THREAD) {
             std::process::exit(101);

@@ -101,8 +101,7 @@ async fn a_ring_of_format_1_forms_again_in_any_order_and_never_answers_wrongly_m
 async fn serves_what_the_third_member_missed(node: &Process) -> Option<bool> {
     let mut is_served = true;
     for (key, values) in [("late", &["missed by the third"][..]), ("colors", &["red", "blue"])] {
-        let path = format!("/v1/keys/{key}?consistency=quorum");
-        let answer = Answer::if_any(node.request(Method::GET, &path)).await?;
+        let answer = Answer::if_any(node.request(Method::GET, &format!("/v1/keys/{key}"))).await?;
         match answer.status {
             503 => is_served = false,
             _ => assert_eq!(answer.values(), values),

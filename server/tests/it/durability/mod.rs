@@ -1,10 +1,15 @@
 //! What is acknowledged is on the disk, whatever then happens to the process or the disk's space.
 
+mod damage;
+mod full_disk;
+mod rlimits;
+mod sick_disk;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -55,6 +60,94 @@ impl Values {
         let entry = page["values"].as_array().unwrap().first()?;
         assert_eq!(entry["value"].as_str().unwrap().trim_end_matches('.'), key);
         Some(Duration::from_secs(entry["ttl"].as_u64().unwrap()))
+    }
+
+    /// Puts under `key-0`, `key-1` and so on, until it has put `most` or is refused. Gives the keys.
+    async fn fill(&self, most: usize) -> Vec<String> {
+        let is_full = &Cell::new(false);
+        let puts = stream::iter(0..most).take_while(|_| async { !is_full.get() }).map(
+            |number| async move {
+                let key = format!("key-{number}");
+                let status = self.put(&key).await.unwrap();
+                assert!(status == 200 || status == 429, "a put gave {status}");
+                is_full.set(is_full.get() || status == 429);
+                (status == 200).then_some(key)
+            },
+        );
+        puts.buffer_unordered(32).filter_map(|key| async { key }).collect().await
+    }
+
+    async fn count_held(&self, keys: &[String]) -> usize {
+        let gets = stream::iter(keys).map(|key| self.get(key)).buffer_unordered(32);
+        gets.filter_map(|left| async move { left }).count().await
+    }
+
+    async fn remove_all(&self, keys: &[String]) {
+        let remove = async |key: &String| assert_eq!(self.remove(key).await, Some(200));
+        stream::iter(keys).for_each_concurrent(32, remove).await;
+    }
+
+    async fn eventually_a_put_gives(&self, status: u16) {
+        let tries = Cell::new(0);
+        eventually(&format!("a put gives {status}"), || async {
+            let key = format!("try-{status}-{}", tries.replace(tries.get() + 1));
+            (self.put(&key).await.unwrap() == status).then_some(())
+        })
+        .await;
+    }
+}
+
+/// A file system of the test's own.
+struct Mount(tempfile::TempDir);
+
+impl Mount {
+    fn new(arguments: &[&str]) -> Self {
+        let mount = Self(tempfile::tempdir().unwrap());
+        assert!(
+            Command::new("mount").args(arguments).arg(mount.path()).status().unwrap().success()
+        );
+        mount
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    async fn start_node(&self, flags: &[&str]) -> Process {
+        let mut node = Process::new(flags);
+        node.command().arg("--data-dir").arg(self.path().join("data"));
+        node.restart().await;
+        node
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        Command::new("umount").arg(self.path()).status().ok();
+    }
+}
+
+/// Lets go of the node when dropped.
+struct Strace(Child);
+
+impl Strace {
+    async fn attach(node: &Process, trace: &Path, options: &[&str]) -> Self {
+        let chatter = trace.with_extension("chatter");
+        let mut strace = Command::new("strace");
+        strace.args(options).args(["-f", "-p", &node.pid().to_string(), "-o"]).arg(trace);
+        let strace = Self(strace.stderr(fs::File::create(&chatter).unwrap()).spawn().unwrap());
+        eventually("strace has attached", || async {
+            fs::read_to_string(&chatter).unwrap().contains("attached").then_some(())
+        })
+        .await;
+        strace
+    }
+}
+
+impl Drop for Strace {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
     }
 }
 
@@ -135,25 +228,16 @@ async fn a_real_sync_of_the_value_comes_before_each_acknowledgement() {
     const PUTS: usize = 20;
     let mut node = Process::start(&[]).await;
     let scratch = tempfile::tempdir().unwrap();
-    let (trace, chatter) = (scratch.path().join("trace"), scratch.path().join("chatter"));
-    let mut strace = Command::new("strace")
-        .args(["-f", "-s", "200000", "-e", "pwrite64,fdatasync,write,writev,sendto", "-o"])
-        .arg(&trace)
-        .args(["-p", &node.pid().to_string()])
-        .stderr(fs::File::create(&chatter).unwrap())
-        .spawn()
-        .unwrap();
-    eventually("strace has attached", || async {
-        fs::read_to_string(&chatter).unwrap().contains("attached").then_some(())
-    })
-    .await;
+    let trace = scratch.path().join("trace");
+    let options = ["-s", "200000", "-e", "pwrite64,fdatasync,write,writev,sendto"];
+    let mut strace = Strace::attach(&node, &trace, &options).await;
 
     let values = Values::new(&node, 20);
     for number in 0..PUTS {
         assert_eq!(values.put(&format!("traced-{number}-")).await, Some(200));
     }
     node.terminate();
-    strace.wait().unwrap();
+    strace.0.wait().unwrap();
 
     let (mut acknowledged, mut is_written, mut is_synced) = (0, false, false);
     for line in fs::read_to_string(trace).unwrap().lines() {
@@ -166,92 +250,4 @@ async fn a_real_sync_of_the_value_comes_before_each_acknowledgement() {
         }
     }
     assert_eq!(acknowledged, PUTS);
-}
-
-/// A file system of 56 MiB, of which a small node keeps 32 in hand.
-struct SmallDisk(tempfile::TempDir);
-
-impl SmallDisk {
-    fn mount() -> Self {
-        let disk = Self(tempfile::tempdir().unwrap());
-        let mut mount = Command::new("mount");
-        mount.args(["-t", "tmpfs", "-o", "size=56m", "tmpfs"]).arg(disk.path());
-        assert!(mount.status().unwrap().success());
-        disk
-    }
-
-    fn path(&self) -> &Path {
-        self.0.path()
-    }
-
-    async fn start_node(&self) -> Process {
-        let data_dir = self.path().join("data");
-        let data_dir = data_dir.to_str().unwrap();
-        Process::start(&["--data-dir", data_dir, "--capacity", "200MiB", "--burst", "100MiB"]).await
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        Command::new("umount").arg(self.path()).status().ok();
-    }
-}
-
-async fn eventually_a_put_gives(values: &Values, status: u16) {
-    let tries = Cell::new(0);
-    eventually(&format!("a put gives {status}"), || async {
-        let key = format!("try-{status}-{}", tries.replace(tries.get() + 1));
-        (values.put(&key).await.unwrap() == status).then_some(())
-    })
-    .await;
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_node_that_fills_its_disk_refuses_puts_until_values_have_gone() {
-    let disk = SmallDisk::mount();
-    let mut node = disk.start_node().await;
-    node.logs("--capacity may take").await;
-    let values = &Values::new(&node, 6000);
-
-    let mut stored = Vec::new();
-    while let key = format!("key-{}", stored.len())
-        && let status = values.put(&key).await.unwrap()
-        && status != 429
-    {
-        assert_eq!(status, 200);
-        stored.push(key);
-    }
-    node.logs("the disk is nearly full").await;
-
-    node.restart().await;
-    assert!(values.get(stored.last().unwrap()).await.is_some());
-    for key in &stored {
-        assert_eq!(values.remove(key).await, Some(200));
-    }
-    eventually_a_put_gives(values, 200).await;
-}
-
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_disk_that_another_program_fills_stops_neither_reads_nor_a_restart() {
-    let disk = SmallDisk::mount();
-    let mut node = disk.start_node().await;
-    let values = &Values::new(&node, 6000);
-    assert_eq!(values.put("early").await, Some(200));
-
-    // Filled while the node is down, so that it has had no chance to make room.
-    node.kill();
-    let hog = disk.path().join("hog");
-    fs::write(&hog, vec![0; 56 << 20]).unwrap_err();
-    node.restart().await;
-    assert_eq!(values.put("refused").await, Some(429));
-    assert!(values.get("early").await.is_some());
-
-    fs::remove_file(&hog).unwrap();
-    eventually_a_put_gives(values, 200).await;
-
-    fs::write(&hog, vec![0; 56 << 20]).unwrap_err();
-    eventually_a_put_gives(values, 429).await;
-    assert!(values.get("early").await.is_some());
 }

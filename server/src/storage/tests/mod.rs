@@ -1,5 +1,8 @@
 //! The store against its model. A crash is a copy of the files, taken while the store is open.
 
+mod bounds;
+mod damage;
+
 use std::fs;
 use std::path::Path;
 
@@ -17,14 +20,22 @@ const FIRST: Slot = Slot { keep_until: Timestamp::ZERO, serial: 0 };
 /// With a cache so small that most reads go to the disk.
 fn open(directory: &Path) -> anyhow::Result<SledStore> {
     let data_dir = directory.to_owned();
-    SledStore::open(&StorageConfig { data_dir, capacity_bytes: 1 << 20, cache_bytes: 1 << 16 })
+    SledStore::open(&StorageConfig {
+        data_dir,
+        capacity_bytes: 1 << 20,
+        cache_bytes: 1 << 16,
+        seeds: None,
+    })
 }
 
 fn crash_image(directory: &Path) -> TempDir {
     let image = tempdir().unwrap();
     fs::create_dir(image.path().join("sled")).unwrap();
     fs::copy(directory.join("FORMAT"), image.path().join("FORMAT")).unwrap();
-    for file in fs::read_dir(directory.join("sled")).unwrap().map(Result::unwrap) {
+    let mut files: Vec<_> = fs::read_dir(directory.join("sled")).unwrap().flatten().collect();
+    // The log last, so that the record of what was acknowledged is not ahead of it.
+    files.sort_by_key(|file| file.file_name() == "db");
+    for file in files {
         if file.path().is_file() {
             fs::copy(file.path(), image.path().join("sled").join(file.file_name())).unwrap();
         }
@@ -130,8 +141,8 @@ async fn a_flush_with_nothing_to_write_does_not_wait() {
     assert_eq!(store.flush().now_or_never(), Some(()));
 }
 
-#[test]
-fn no_page_grows_into_a_file_that_sled_would_not_sync() {
+#[tokio::test]
+async fn no_page_grows_into_a_file_that_sled_would_not_sync() {
     let directory = tempdir().unwrap();
     let store = open(directory.path()).unwrap();
     let row = [7; LARGEST_ROW_BYTES];
@@ -141,6 +152,7 @@ fn no_page_grows_into_a_file_that_sled_would_not_sync() {
     (1..=8).for_each(|serial| store.write(slot(serial), &row));
     for serial in 9..40 {
         store.erase(slot(serial * 100));
+        store.flush().await;
         assert_eq!(fs::read_dir(directory.path().join("sled/blobs")).unwrap().count(), 0);
     }
 }
@@ -164,6 +176,7 @@ fn settings_left_by_a_killed_first_start_do_not_stop_the_next() {
 
     let image = crash_image(directory.path());
     fs::remove_file(image.path().join("sled/db")).unwrap();
+    fs::remove_file(image.path().join("sled").join(tally::FILE)).unwrap();
     fs::write(image.path().join("sled/conf"), "segment_size: 10").unwrap();
     assert_eq!(open(image.path()).unwrap().load_state(), None);
 }

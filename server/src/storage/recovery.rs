@@ -1,0 +1,146 @@
+//! Opens the database only if it is whole, and decides what becomes of a node whose files are not.
+//!
+//! sled takes damage for the torn end of its log: it drops what follows, and overwrites it. So the
+//! log is checked before sled sees it, while all that is readable can still be salvaged. What sled
+//! then recovers is checked too, against the tallies.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
+use std::{io, thread};
+
+use anyhow::{anyhow, bail, ensure};
+
+use super::database::{Database, LOG_FILE};
+use super::directory::{Directory, if_found};
+use super::sled_log::{Entry, Log};
+use super::tally::{self, Acknowledged, Tally};
+use super::{StorageConfig, fellows, space};
+
+/// A panic on this thread is reported as damage, and is no bug.
+pub(crate) const RECOVERY_THREAD: &str = "recovery";
+
+#[derive(Debug, thiserror::Error)]
+#[error("sled/db is damaged: {0}")]
+pub(super) struct Damage(String);
+
+impl Damage {
+    pub(super) fn new(sign: impl Into<String>) -> Self {
+        Self(sign.into())
+    }
+
+    pub(super) fn lost_tail() -> Self {
+        Self::new("it lacks writes that were acknowledged")
+    }
+}
+
+/// A member whose files are damaged starts empty, with a new identity. The old one is then a dead
+/// member like any other, and never votes for what it has lost.
+pub(super) fn open(directory: &Directory, config: &StorageConfig) -> anyhow::Result<Database> {
+    // Opening writes a snapshot, so on a full disk the ballast has to go first.
+    space::drop_ballast(directory.path())?;
+    directory.clean_up_after_crash()?;
+    let damage: Damage = match open_whole(directory, config.cache_bytes) {
+        Ok(database) => return Ok(database),
+        Err(error) => error.downcast()?,
+    };
+
+    let known = fellows::read(directory.path())?;
+    let fellows = config.seeds.clone().map(|seeds| known.unwrap_or(seeds)).unwrap_or_default();
+    if fellows.is_empty() {
+        bail!(
+            "{damage}. To recover what can be read, run `keyquay salvage --data-dir {:?} --into \
+             NEW_DIR`. For a member of a ring, empty the directory and start it with --join",
+            config.data_dir
+        );
+    }
+    fellows::write(directory.path(), &fellows)?;
+    let aside = directory.set_aside()?;
+    tracing::error!(
+        "{damage}. This node joins its ring as a new member, and copies its rows from the others. \
+         The damaged files are in {aside:?}; delete them once the ring is whole"
+    );
+    directory.clean_up_after_crash()?;
+    Database::open(&directory.sled_path(), config.cache_bytes, None)
+}
+
+fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Database> {
+    let sled = directory.sled_path();
+    let acknowledged = Acknowledged::read(&sled)?;
+    match if_found(File::open(sled.join(LOG_FILE)))? {
+        Some(file) if file.metadata()?.len() > 0 => {
+            forget_cached_pages(&file)?;
+            check(&Log::new(file)?, acknowledged)?;
+        }
+        _ => {
+            // Each of these is made only after the log.
+            let exists = |name| directory.path().join(name).exists();
+            let had_log =
+                acknowledged.is_some() || exists(space::BALLAST_FILE) || exists(fellows::FILE);
+            ensure!(!had_log, Damage::new("it is missing or empty"));
+        }
+    }
+    open_in_sled(&sled, cache_bytes, acknowledged)
+}
+
+/// After a failed sync, Linux may go on serving pages that it never wrote. A node that built on
+/// them would lose all that followed at the next power cut.
+fn forget_cached_pages(file: &File) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+    Ok(())
+}
+
+/// A crash can leave a gap after the last sync, or in a segment that was free to be reused. A gap
+/// anywhere else is damage.
+fn check(log: &Log, acknowledged: Option<Tally>) -> Result<(), Damage> {
+    let acknowledged = acknowledged.map_or(0, |tally| tally.changes);
+    let mut has_all = acknowledged == 0;
+    // For each page, the segments from its last whole version on.
+    let mut in_use: HashMap<u64, Vec<u64>> = HashMap::new();
+    let mut gaps = Vec::new();
+    log.read(|place, entry| {
+        let tallies = entry.value_of(tally::KEY).map(tally::decode).unwrap_or_default();
+        has_all |= tallies.first().is_some_and(|so_far| so_far.changes >= acknowledged);
+        match entry {
+            Entry::Gap if !has_all || log.was_synced(place) => gaps.push(place),
+            Entry::Gap => {}
+            Entry::Page { number, .. } => drop(in_use.insert(number, vec![place.segment])),
+            Entry::Edit { number, .. } => in_use.entry(number).or_default().push(place.segment),
+        }
+    });
+    let is_in_use = |segment| in_use.values().flatten().any(|used| *used == segment);
+    match gaps.into_iter().find(|gap| is_in_use(gap.segment)) {
+        Some(gap) => Err(Damage(format!("it cannot be read at byte {}", gap.offset))),
+        None if !has_all => Err(Damage::lost_tail()),
+        None => Ok(()),
+    }
+}
+
+/// Tells sled's complaints about its files from those about the machine.
+fn open_in_sled(
+    path: &Path,
+    cache_bytes: u64,
+    acknowledged: Option<Tally>,
+) -> anyhow::Result<Database> {
+    let outcome = thread::scope(|scope| {
+        let thread = thread::Builder::new().name(RECOVERY_THREAD.into());
+        let open = || Database::open(path, cache_bytes, acknowledged);
+        thread.spawn_scoped(scope, open).map(|thread| thread.join())
+    })?;
+    let unreadable = || anyhow!(Damage::new("sled cannot open it, or the files beside it"));
+    match outcome {
+        Ok(Ok(database)) => Ok(database),
+        Ok(Err(error)) => match error.downcast_ref() {
+            Some(sled::Error::Io(cause)) if cause.kind() != io::ErrorKind::UnexpectedEof => {
+                Err(error)
+            }
+            Some(_) => Err(unreadable()),
+            None => Err(error),
+        },
+        Err(panic) if panic.downcast_ref() == Some(&"failed to allocate critical IO buffer") => {
+            bail!("there is not enough memory to open it")
+        }
+        Err(_) => Err(unreadable()),
+    }
+}
