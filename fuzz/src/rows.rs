@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_node::{Cursor, Node, Notice, Reply, Request, Row};
+use keyquay_node::{Cursor, Node, Notice, Reply, Request, ExportRow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// Whatever a node imports, it exports in a form that it reads back and takes again.
 pub fn export_lines(input: &[u8]) {
     let lines = input.split(|&byte| byte == b'\n');
-    let rows: Vec<Row> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+    let rows: Vec<ExportRow> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
     if rows.is_empty() {
         return;
     }
@@ -27,13 +27,13 @@ pub fn export_lines(input: &[u8]) {
         let copy = lone_node::open();
         for row in export(&node).await {
             let line = serde_json::to_string(&row).unwrap();
-            assert_eq!(serde_json::from_str::<Row>(&line).unwrap(), row);
+            assert_eq!(serde_json::from_str::<ExportRow>(&line).unwrap(), row);
             copy.import(row, Default::default()).await.expect(&line);
         }
     });
 }
 
-async fn export(node: &Node) -> Vec<Row> {
+async fn export(node: &Node) -> Vec<ExportRow> {
     let (mut export, mut rows) = (node.export(Default::default()), Vec::new());
     while let Some(more) = export.next().await.unwrap() {
         rows.extend(more);

@@ -46,7 +46,31 @@ reply! {
         pub capacity_bytes: u64,
         /// How far its clock is ahead of its peers', in milliseconds.
         pub clock_offset_ms: i64,
+        /// Whether it lacks copies that it should hold, and has no room for them.
+        #[serde(default)]
+        pub short_of_room: bool,
+        /// How many kinds of row its release knows. Members that differ cannot repair each other.
+        #[serde(default)]
+        pub row_kinds: u8,
+        /// If it is down, why it has not been retired.
+        pub not_retired: Option<NotRetired>,
     }
+}
+
+/// Why a member that is down still has its place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NotRetired {
+    /// It has not been down for long enough.
+    NotDue,
+    /// Half of the members or more are down.
+    NoMajority,
+    /// The members that are up might lack a write that it acknowledged.
+    MightLoseWrites,
+    /// Copies are still being made after an earlier change.
+    Copying,
 }
 
 reply! {
@@ -66,5 +90,16 @@ reply! {
         pub median_ms: f64,
         /// The 95th percentile.
         pub p95_ms: f64,
+    }
+}
+
+impl std::fmt::Display for NotRetired {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::NotDue => "it has not been down for long enough",
+            Self::NoMajority => "half of the members or more are down",
+            Self::MightLoseWrites => "the members that are up might lack writes that it has",
+            Self::Copying => "copies are still being made after an earlier change",
+        })
     }
 }

@@ -3,45 +3,45 @@
 //! A [`Node`] is async code over three traits, [`Store`], [`Transport`] and [`Clock`], with its
 //! random generator passed in, so whole rings can run in one process and replay from a seed.
 //!
-//! To follow a put, start in `service/put.rs`. It has the key's root admit and stamp the write
-//! (`replication/root.rs`, `admission/`), makes a row of it (`record/`), and sends that to a
-//! majority (`replication/quorum.rs`), where each replica merges it into its `table/` and flushes
-//! (`replication/replica.rs`). Who the replicas are is the business of `ring/`.
+//! The modules below are its layers, the lowest first. Each may import only from those before it,
+//! which `tests/layers.rs` enforces. CONTRIBUTING.md follows one put through them.
+
+mod model;
+
+mod placement;
+
+mod wire;
+
+mod host;
+
+mod table;
 
 mod admission;
-mod circle;
-mod config;
-mod dispatch;
-mod error;
-mod gauges;
-mod maintenance;
-mod message;
-mod node;
-mod paging;
-mod record;
-mod replication;
-mod ring;
-mod service;
-mod signal;
-mod store;
-mod table;
-mod time;
-mod transport;
-mod watch;
 
-pub use admission::{Client, ClientShare};
-pub use config::Config;
-pub use error::{Error, NoRing, NotReady, OpenError};
-pub use message::{Notice, Reply, Request};
-pub use node::Node;
-pub use paging::{CLASSIC_VALUE_BYTES, Cursor, Order, PageShape};
-pub use record::{ROW_OVERHEAD_BYTES, Row};
-pub use replication::Consistency;
-pub use ring::{RouteMode, fellow_addresses};
-pub use service::{
-    Caller, Entry, Export, Found, OperatorError, Page, Put, Query, Remove, Removed, Stored,
+mod cluster;
+
+mod replica;
+
+mod coordinator;
+
+mod service;
+
+mod maintenance;
+
+mod node;
+
+pub use admission::ClientShare;
+pub use cluster::{NotReady, RouteMode, fellow_addresses};
+pub use host::{
+    Clock, Config, Flush, MemoryStore, Peer, Slot, Store, SystemClock, Transport, Unreachable,
 };
-pub use store::{Flush, MemoryStore, Slot, Store};
-pub use time::{Clock, SystemClock, Timestamp};
-pub use transport::{Peer, Transport, Unreachable};
-pub use watch::{Event, Until, Watch};
+pub use model::{
+    CLASSIC_VALUE_BYTES, Client, Consistency, Cursor, Error, ExportRow, NoRing, OpenError, Order,
+    PageShape, ROW_OVERHEAD_BYTES, RowKinds, Timestamp,
+};
+pub use node::{Node, Stopped};
+pub use service::{
+    Caller, Entry, Event, Export, Found, OperatorError, Page, Put, Query, Remove, Removed, Service,
+    Stored, Until, Watch,
+};
+pub use wire::{Notice, Reply, Request};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::response::Response;
 use futures_util::{StreamExt as _, stream};
-use keyquay_node::{Error, Export, Row};
+use keyquay_node::{Error, Export, ExportRow};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
@@ -46,7 +46,7 @@ pub(super) async fn export(State(admin): State<Arc<Admin>>, Asked(consistency): 
     json_lines(stream::iter([first]).chain(pages))
 }
 
-async fn next_page(export: &mut Export) -> Result<Option<Vec<Row>>, Error> {
+async fn next_page(export: &mut Export) -> Result<Option<Vec<ExportRow>>, Error> {
     // A lone node reads without ever waiting, and would keep the thread from its clients.
     yield_now().await;
     for delay in RETRY_DELAYS {

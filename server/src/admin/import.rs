@@ -6,7 +6,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::response::Response;
 use futures_util::{StreamExt as _, stream};
-use keyquay_node::{Consistency, Error, Node, Row};
+use keyquay_node::{Consistency, Error, ExportRow, Node};
 use tokio::time::sleep;
 
 use super::Admin;
@@ -88,7 +88,7 @@ fn explain(expected: &str, error: &serde_json::Error) -> String {
     format!("this is not {expected}: {error}").replace(" line 1 column", " column")
 }
 
-async fn store(node: &Node, consistency: Consistency, row: Row) -> Result<Line, String> {
+async fn store(node: &Node, consistency: Consistency, row: ExportRow) -> Result<Line, String> {
     let mut delays = RETRY_DELAYS.into_iter();
     loop {
         match (node.import(row.clone(), consistency).await, delays.next()) {

@@ -1,7 +1,7 @@
 //! The bytes on a connection: a 32-bit big-endian length, then that many bytes of postcard.
 //!
 //! After the greeting, each frame is a [`Header`] and a body. They are decoded apart, so that a
-//! message that only a later release knows costs one call, and not the connection.
+//! frame that only a later release knows costs one call, and not the connection.
 
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncRead;

@@ -4,7 +4,6 @@
 //! a refusal. If the connection is to carry calls, each then sends its verdict on whether the other
 //! is a copy of a node that is still running.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
@@ -21,25 +20,9 @@ use super::tls::Stream;
 /// The limit on each part: TLS with the hellos, and then the verdicts.
 pub(super) const GREETING_TIME: Duration = Duration::from_secs(4);
 
-/// A release that changes a message raises `newest`, and still speaks the version before, so that a
-/// ring can be upgraded one node at a time.
-const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
-
-/// The versions of the peer protocol that a release speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Versions {
-    pub(super) oldest: u16,
-    pub(super) newest: u16,
-}
-
-impl fmt::Display for Versions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self { oldest, newest } if oldest == newest => write!(f, "{newest}"),
-            Self { oldest, newest } => write!(f, "{oldest} to {newest}"),
-        }
-    }
-}
+/// The version of the peer protocol, which must be equal. Messages have room to grow without it, so
+/// it rises only for a release that needs the whole ring stopped.
+pub(super) const VERSION: u16 = 2;
 
 /// The settings that all members must share.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -55,10 +38,10 @@ pub(super) struct Identity {
     pub(super) nonce: u64,
 }
 
-/// `versions` comes first in every release. Later ones may add fields at the end.
+/// `version` comes first in every release. Later ones may add fields at the end.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Hello {
-    pub(super) versions: Versions,
+    pub(super) version: u16,
     pub(super) identity: Identity,
     pub(super) terms: Terms,
     /// Whom the dialling end is calling. `None` from it only asks who is there.
@@ -68,12 +51,12 @@ pub(super) struct Hello {
 impl Hello {
     pub(super) fn new(id: NodeId, terms: Terms) -> Self {
         let identity = Identity { id, nonce: rand::random() };
-        Self { versions: VERSIONS, identity, terms, calling: None }
+        Self { version: VERSION, identity, terms, calling: None }
     }
 
     fn judge(&self, frame: &[u8]) -> Result<Self, Failure> {
-        let (theirs, ours): (Versions, _) = (decode(frame)?, self.versions);
-        if theirs.oldest.max(ours.oldest) > theirs.newest.min(ours.newest) {
+        let (theirs, ours): (u16, _) = (decode(frame)?, self.version);
+        if theirs != ours {
             return Err(Refusal::Version { theirs, ours }.into());
         }
 

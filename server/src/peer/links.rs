@@ -16,12 +16,14 @@ use tokio::time::{Instant, sleep};
 use super::Endpoint;
 use super::greeting::{GREETING_TIME, Identity};
 use super::link::Link;
+use super::refusal::LastRefusal;
 
 /// The calling side of the network. Calls made before the switchboard runs wait for it.
 pub(crate) struct Links<E: Endpoint> {
     table: RwLock<HashMap<NodeId, Line<E::Reply>>>,
     /// Holds at most one dial for each member, and the node's few discoveries.
-    errands: mpsc::UnboundedSender<Errand<E::Reply>>,
+    jobs: mpsc::UnboundedSender<Job<E::Reply>>,
+    pub(super) last_refusal: LastRefusal,
 }
 
 enum Line<R> {
@@ -40,7 +42,7 @@ enum Line<R> {
 }
 
 /// Work for the switchboard.
-pub(super) enum Errand<R> {
+pub(super) enum Job<R> {
     Dial { member: NodeId, address: String, link: Arc<Link<R>> },
     Discover { address: String, found: oneshot::Sender<Vec<NodeId>> },
 }
@@ -60,8 +62,8 @@ impl<R> Line<R> {
 }
 
 impl<E: Endpoint> Links<E> {
-    pub(super) fn new(errands: mpsc::UnboundedSender<Errand<E::Reply>>) -> Self {
-        Self { table: RwLock::default(), errands }
+    pub(super) fn new(jobs: mpsc::UnboundedSender<Job<E::Reply>>) -> Self {
+        Self { table: RwLock::default(), jobs, last_refusal: LastRefusal::default() }
     }
 
     pub(super) fn call(
@@ -82,7 +84,7 @@ impl<E: Endpoint> Links<E> {
         address: &str,
     ) -> impl Future<Output = Result<Vec<NodeId>, Unreachable>> + use<E> {
         let (found, ids) = oneshot::channel();
-        self.errands.send(Errand::Discover { address: address.to_owned(), found }).ok();
+        self.jobs.send(Job::Discover { address: address.to_owned(), found }).ok();
         async move { ids.await.ok().filter(|ids| !ids.is_empty()).ok_or(Unreachable) }
     }
 
@@ -112,7 +114,7 @@ impl<E: Endpoint> Links<E> {
         if table.get(&to.id).is_none_or(|line| line.needs_dial(to)) {
             let link = Link::new();
             let address = to.address.to_owned();
-            self.errands.send(Errand::Dial { member: to.id, address, link: link.clone() }).ok()?;
+            self.jobs.send(Job::Dial { member: to.id, address, link: link.clone() }).ok()?;
             table.insert(to.id, Line::Dialling(link));
         }
         table.get(&to.id)?.link().map(queue)

@@ -85,6 +85,10 @@ impl Transport for Links<Node> {
     fn discover(&self, address: &str) -> BoxFuture<'static, Result<Vec<NodeId>, Unreachable>> {
         self.discover(address).boxed()
     }
+
+    fn refusal(&self) -> Option<String> {
+        self.last_refusal.cause()
+    }
 }
 
 /// The transport of a node that has no peer port, and so reaches nobody.

@@ -9,7 +9,6 @@ use keyquay_protocol::{NodeId, Ttl};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::greeting::Versions;
 use super::tls;
 
 /// Each cause is logged once for each host in this time, and only so many in all.
@@ -21,8 +20,11 @@ const MAX_LINES: usize = 32;
 pub(super) enum Refusal {
     #[error("it has another cluster secret")]
     Secret,
-    #[error("it speaks peer protocol version {theirs}, and this node {ours}")]
-    Version { theirs: Versions, ours: Versions },
+    #[error(
+        "it speaks peer protocol version {theirs}, and this node {ours}; stop every node of the \
+         ring, and start them all on the newer release"
+    )]
+    Version { theirs: u16, ours: u16 },
     #[error("it has --replicas {theirs}, and this node {ours}")]
     Replicas { theirs: usize, ours: usize },
     #[error("it has --max-ttl {theirs}, and this node {ours}")]
@@ -59,6 +61,26 @@ impl Failure {
             Self::Refused(_) | Self::WrongNode => Duration::from_secs(1),
             Self::Broken(_) => Duration::from_millis(100),
         }
+    }
+}
+
+/// The refusal that a dial last met, for as long as it may still be why this node is alone.
+#[derive(Default)]
+pub(super) struct LastRefusal(Mutex<Option<(Refusal, Instant)>>);
+
+impl LastRefusal {
+    /// Longer than the pause between two tries of a seed.
+    const KEPT_FOR: Duration = Duration::from_secs(20);
+
+    pub(super) fn note(&self, failure: &Failure) {
+        if let Failure::Refused(refusal) = failure {
+            *self.0.lock() = Some((refusal.clone(), Instant::now()));
+        }
+    }
+
+    pub(super) fn cause(&self) -> Option<String> {
+        let last = self.0.lock();
+        last.as_ref().filter(|(_, at)| at.elapsed() < Self::KEPT_FOR).map(|(it, _)| it.to_string())
     }
 }
 

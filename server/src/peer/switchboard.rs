@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::greeting::{Greeted, Hello, Identity, Terms, within};
 use super::link::Link;
-use super::links::{Errand, Links};
+use super::links::{Job, Links};
 use super::refusal::{Failure, RefusalLog};
 use super::tls::{ClusterSecret, Tls};
 use super::{Endpoint, connection};
@@ -35,7 +35,7 @@ const MAX_STRANGERS: usize = 128;
 /// The part of the network that needs the node, which in turn needs the [`Links`] to be opened.
 pub(crate) struct Switchboard<E: Endpoint> {
     links: Arc<Links<E>>,
-    errands: mpsc::UnboundedReceiver<Errand<E::Reply>>,
+    jobs: mpsc::UnboundedReceiver<Job<E::Reply>>,
     tls: Tls,
     terms: Terms,
 }
@@ -51,8 +51,8 @@ struct Exchange<E: Endpoint> {
 
 impl<E: Endpoint> Switchboard<E> {
     pub(crate) fn new(secret: &ClusterSecret, terms: Terms) -> anyhow::Result<Self> {
-        let (sender, errands) = mpsc::unbounded_channel();
-        Ok(Self { links: Arc::new(Links::new(sender)), errands, tls: Tls::new(secret)?, terms })
+        let (sender, jobs) = mpsc::unbounded_channel();
+        Ok(Self { links: Arc::new(Links::new(sender)), jobs, tls: Tls::new(secret)?, terms })
     }
 
     pub(crate) fn links(&self) -> Arc<Links<E>> {
@@ -61,7 +61,7 @@ impl<E: Endpoint> Switchboard<E> {
 
     /// Never returns. Dropping the future closes every connection.
     pub(crate) async fn run(self, endpoint: E, listener: TcpListener) {
-        let Self { links, mut errands, tls, terms } = self;
+        let Self { links, mut jobs, tls, terms } = self;
         let hello = Hello::new(endpoint.id(), terms);
         let exchange =
             Arc::new(Exchange { endpoint, links, tls, hello, refusals: RefusalLog::new() });
@@ -81,7 +81,7 @@ impl<E: Endpoint> Switchboard<E> {
                         tasks.spawn(exchange.clone().take_call(greeted, from));
                     }
                 }
-                Some(errand) = errands.recv() => drop(tasks.spawn(exchange.clone().run(errand))),
+                Some(job) = jobs.recv() => drop(tasks.spawn(exchange.clone().run(job))),
                 Some(_) = tasks.join_next() => {}
             }
         }
@@ -120,10 +120,10 @@ impl<E: Endpoint> Exchange<E> {
         }
     }
 
-    async fn run(self: Arc<Self>, errand: Errand<E::Reply>) {
-        match errand {
-            Errand::Dial { member, address, link } => self.make_call(member, address, link).await,
-            Errand::Discover { address, found } => {
+    async fn run(self: Arc<Self>, job: Job<E::Reply>) {
+        match job {
+            Job::Dial { member, address, link } => self.make_call(member, address, link).await,
+            Job::Discover { address, found } => {
                 let mut ids: Vec<_> =
                     self.who_is_at(&address).await.iter().map(|who| who.id).collect();
                 ids.sort();
@@ -136,7 +136,10 @@ impl<E: Endpoint> Exchange<E> {
     async fn make_call(&self, member: NodeId, address: String, link: Arc<Link<E::Reply>>) {
         match self.reach(member, &address).await {
             Ok(greeted) => self.carry(greeted, self.hello.identity.id < member).await,
-            Err(failure) => self.links.give_up(member, address, &link, failure.rest()),
+            Err(failure) => {
+                self.links.last_refusal.note(&failure);
+                self.links.give_up(member, address, &link, failure.rest());
+            }
         }
     }
 
@@ -170,6 +173,10 @@ impl<E: Endpoint> Exchange<E> {
         let sockets = resolve(address).await.unwrap_or_default();
         let dials =
             future::join_all(sockets.into_iter().map(|socket| self.dial(socket, None))).await;
+        dials
+            .iter()
+            .filter_map(|it| it.as_ref().err())
+            .for_each(|it| self.links.last_refusal.note(it));
         dials.into_iter().flatten().map(|greeted| greeted.hello.identity).collect()
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use keyquay_node::{NoRing, Node, Store, SystemClock};
+use keyquay_node::{Node, Stopped, Store, SystemClock};
 use keyquay_protocol::NodeId;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
@@ -41,7 +41,7 @@ pub(crate) struct Running {
     node: Node,
     store: Arc<SledStore>,
     /// The node's background work.
-    upkeep: JoinHandle<Result<(), NoRing>>,
+    upkeep: JoinHandle<Result<(), Stopped>>,
     ring: Option<(Arc<Links<Node>>, JoinHandle<()>)>,
     listeners: JoinSet<()>,
     /// Cancelled once the node has left its ring for good.
@@ -111,7 +111,13 @@ impl Running {
             addresses,
             upkeep: tokio::spawn({
                 let (node, left) = (node.clone(), left.clone());
-                async move { node.run().await.inspect(|()| left.cancel()) }
+                async move {
+                    match node.run().await {
+                        Stopped::Left => left.cancel(),
+                        fault => return Err(fault),
+                    }
+                    Ok(())
+                }
             }),
             node,
             store,
@@ -225,7 +231,7 @@ pub(crate) fn found_ring(data_dir: &Path) -> anyhow::Result<NodeId> {
         seeds: None,
     };
     // Dropping the store flushes it.
-    Node::found_ring(Arc::new(SledStore::open(&storage)?), &SystemClock, rand::make_rng())
+    Node::found_ring(Arc::new(SledStore::open(&storage)?), Arc::new(SystemClock), rand::make_rng())
         .with_context(|| format!("cannot found a ring in {data_dir:?}"))
 }
 

@@ -141,12 +141,12 @@ impl Store for SledStore {
 
 /// Big-endian, so that keys sort as slots do.
 fn key_of(slot: Slot) -> RowKey {
-    (u128::from(slot.keep_until.as_micros()) << 64 | u128::from(slot.serial)).to_be_bytes()
+    (u128::from(slot.forget_at.as_micros()) << 64 | u128::from(slot.serial)).to_be_bytes()
 }
 
 fn slot_of(key: RowKey) -> Slot {
     let key = u128::from_be_bytes(key);
-    Slot { keep_until: Timestamp::from_micros((key >> 64) as u64), serial: key as u64 }
+    Slot { forget_at: Timestamp::from_micros((key >> 64) as u64), serial: key as u64 }
 }
 
 /// After an error, memory and disk may disagree in any way. Only recovery can tell which is right.

@@ -6,12 +6,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::client::Client;
-use super::ledger::ClientShare;
 use super::occupancy::Occupancy;
 use super::queue::{FairQueue, Ticket};
+use super::shares::ClientShare;
 use super::terms::{Budget, Demand, Refusal, byte_seconds};
-use crate::time::Timestamp;
+use crate::model::Client;
+use crate::model::Timestamp;
 
 /// `Retry-After` counts whole seconds, and zero would invite a tight loop.
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
@@ -23,8 +23,6 @@ pub(super) struct Room {
     /// Before this, the room is that of the row being refreshed.
     from: Option<Timestamp>,
     until: Timestamp,
-    /// Which accounting it is part of. A reset starts a new one.
-    epoch: u64,
 }
 
 pub(super) type Verdict = Result<Room, Refusal>;
@@ -48,7 +46,6 @@ struct WaitingPut<W> {
 /// `W` is whatever the driver needs to tell a waiting put its verdict.
 pub(super) struct Allocator<W> {
     budget: Budget,
-    epoch: u64,
     occupancy: Occupancy,
     queue: FairQueue<WaitingPut<W>>,
     /// Pushed out of a full queue, and not yet told.
@@ -59,7 +56,6 @@ impl<W> Allocator<W> {
     pub(super) fn new(budget: Budget, now: Timestamp) -> Self {
         Self {
             budget,
-            epoch: 0,
             occupancy: Occupancy::new(budget, now),
             queue: FairQueue::new(budget.largest_commitment()),
             displaced: VecDeque::new(),
@@ -87,7 +83,7 @@ impl<W> Allocator<W> {
     ) -> Option<Verdict> {
         let commitment = demand.commitment(now);
         if commitment == 0 {
-            return Some(Ok(Room { bytes: 0, from: None, until: now, epoch: self.epoch }));
+            return Some(Ok(Room { bytes: 0, from: None, until: now }));
         }
         let wait = self.occupancy.wait(demand, now);
         if wait.is_zero() && self.waiting() == 0 {
@@ -153,23 +149,24 @@ impl<W> Allocator<W> {
 
     /// Frees the room of a grant. Its client stays charged.
     pub(super) fn give_back(&mut self, room: Room, now: Timestamp) {
-        if room.epoch == self.epoch && room.bytes != 0 {
+        if room.bytes != 0 {
             self.occupy(Room { bytes: -room.bytes, ..room }, now);
         }
     }
 
-    /// Starts the accounting afresh from the rows `held`. Turns and waiting puts are kept.
-    pub(super) fn reset(
-        &mut self,
-        budget: Budget,
-        held: impl Iterator<Item = (u64, Timestamp)>,
-        now: Timestamp,
-    ) {
+    /// Leaves the room of a grant taken, until [`Self::reassign`].
+    pub(super) fn keep(&mut self, room: Room, now: Timestamp) {
+        self.occupancy.note_borrowed(room.bytes, room.until, now);
+        if let Some(from) = room.from {
+            self.occupancy.note_borrowed(-room.bytes, from, now);
+        }
+    }
+
+    /// What is held, the turns and the waiting puts stay as they are.
+    pub(super) fn reassign(&mut self, budget: Budget, now: Timestamp) {
         self.budget = budget;
-        self.epoch += 1;
         self.queue.set_allowance(budget.largest_commitment());
-        self.occupancy = Occupancy::new(budget, now);
-        held.for_each(|(bytes, until)| self.hold(bytes, until, now));
+        self.occupancy.reassign(budget, now);
     }
 
     fn grant(&mut self, client: &Client, demand: &Demand, now: Timestamp) -> Room {
@@ -178,7 +175,6 @@ impl<W> Allocator<W> {
             bytes: demand.bytes.cast_signed(),
             from: Some(demand.covered_until).filter(|&covered_until| covered_until > now),
             until: now + demand.ttl,
-            epoch: self.epoch,
         };
         self.occupy(room, now);
         room

@@ -53,6 +53,16 @@ impl Expiries {
         }
     }
 
+    pub(super) fn set_reserve(&mut self, bytes_per_tick: f64) {
+        self.reserve_bytes_per_tick = bytes_per_tick;
+        for index in (1..LEAVES).rev() {
+            // Where nothing expires, the tree stays untouched zeros.
+            if self.expiring_bytes[index] != 0 {
+                self.rejoin(index);
+            }
+        }
+    }
+
     pub(super) fn window(&self) -> Range<Tick> {
         self.current..self.current + WINDOW_TICKS
     }
@@ -124,10 +134,14 @@ impl Expiries {
         self.expiring_bytes[index] += bytes;
         while index > 1 {
             index /= 2;
-            let run = self.join(self.node(2 * index), self.node(2 * index + 1));
-            self.expiring_bytes[index] = run.expiring_bytes;
-            self.relief_bytes[index] = run.relief_bytes;
+            self.rejoin(index);
         }
+    }
+
+    fn rejoin(&mut self, index: usize) {
+        let run = self.join(self.node(2 * index), self.node(2 * index + 1));
+        self.expiring_bytes[index] = run.expiring_bytes;
+        self.relief_bytes[index] = run.relief_bytes;
     }
 
     fn run(&self, ticks: Range<Tick>) -> Run {

@@ -6,18 +6,16 @@
 //! and [`shell`] puts a lock and a timer round it.
 
 mod allocator;
-mod client;
 mod expiries;
-mod ledger;
 mod occupancy;
 mod queue;
+mod shares;
 mod shell;
 mod terms;
 #[cfg(test)]
 mod tests;
 mod turns;
 
-pub use client::Client;
-pub use ledger::ClientShare;
+pub use shares::ClientShare;
 pub(crate) use shell::{Admission, Reservation};
 pub(crate) use terms::{Budget, Demand};

@@ -8,11 +8,12 @@
 //! tick they expire in, so the budget itself is never passed; the reserve may fall short by one
 //! tick's worth. Rounding the reserve up instead would add a tick to the wait of every put.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::expiries::{Expiries, Tick, WINDOW_TICKS};
 use super::terms::{Budget, Demand};
-use crate::time::Timestamp;
+use crate::model::Timestamp;
 
 /// The longest TTL spans this many ticks, which leaves the window some to spare.
 const TICKS_IN_MAX_TTL: u64 = WINDOW_TICKS - WINDOW_TICKS / 32;
@@ -29,6 +30,8 @@ pub(super) struct Occupancy {
     reserved_rate: f64,
     tick_micros: u64,
     expiries: Expiries,
+    /// The part of `expiries` that was admitted while standing in for other roots.
+    borrowed: BTreeMap<Tick, i64>,
 }
 
 impl Occupancy {
@@ -38,7 +41,25 @@ impl Occupancy {
         let reserved_rate = budget.reserved_rate();
         let reserve_bytes_per_tick = reserved_rate * tick_micros as f64 / 1e6;
         let expiries = Expiries::new(now.as_micros() / tick_micros, reserve_bytes_per_tick);
-        Self { budget, reserved_rate, tick_micros, expiries }
+        Self { budget, reserved_rate, tick_micros, expiries, borrowed: BTreeMap::new() }
+    }
+
+    /// Notes that `bytes`, already added, belong to another root.
+    pub(super) fn note_borrowed(&mut self, bytes: i64, until: Timestamp, now: Timestamp) {
+        self.borrowed.extract_if(..self.tick(now), |_, _| true).for_each(drop);
+        *self.borrowed.entry(self.tick(until)).or_default() += bytes;
+    }
+
+    /// Frees what belongs to other roots, and changes to a `budget` with the same longest TTL.
+    pub(super) fn reassign(&mut self, budget: Budget, now: Timestamp) {
+        self.expiries.slide_to(self.tick(now));
+        for (tick, bytes) in std::mem::take(&mut self.borrowed) {
+            self.expiries.add(-bytes, tick);
+        }
+        if std::mem::replace(&mut self.budget, budget) != budget {
+            self.reserved_rate = budget.reserved_rate();
+            self.expiries.set_reserve(self.reserved_rate * self.tick_micros as f64 / 1e6);
+        }
     }
 
     /// Counts `bytes` as stored up to `until`, or if they are negative, no longer so.

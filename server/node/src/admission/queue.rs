@@ -8,11 +8,11 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::client::{Client, Name, Network};
-use super::ledger::{self, ClientShare, Usage};
+use super::shares::{self, ClientShare, Usage};
 use super::terms::Commitment;
 use super::turns::{Flow, Turns};
-use crate::time::Timestamp;
+use crate::model::Timestamp;
+use crate::model::{Client, Name, Network};
 
 pub(super) const MAX_CLIENTS: usize = 16_384;
 pub(super) const MAX_WAITING: usize = 4096;
@@ -165,7 +165,7 @@ impl<P> FairQueue<P> {
     }
 
     pub(super) fn heaviest(&self, most: usize, now: Timestamp) -> Vec<ClientShare> {
-        ledger::heaviest(self.clients.iter().map(|(name, state)| (name, &state.usage)), most, now)
+        shares::heaviest(self.clients.iter().map(|(name, state)| (name, &state.usage)), most, now)
     }
 
     /// The top line, and the state of this client and its network, made if need be.

@@ -10,11 +10,13 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
 use super::allocator::{Allocator, Room, Step};
-use super::client::Client;
-use super::ledger::ClientShare;
 use super::queue::Ticket;
+use super::shares::ClientShare;
 use super::terms::{Budget, Demand, Refusal};
-use crate::time::{Clock, Timestamp};
+use crate::host::Clock;
+use crate::model::Client;
+use crate::model::Timestamp;
+use crate::table::Listener;
 
 type Waiter = oneshot::Sender<Result<Reservation, Refusal>>;
 
@@ -57,7 +59,7 @@ impl Admission {
             } else {
                 tokio::spawn(Arc::clone(self).drive());
             }
-            (Place { admission: self, ticket }, verdict, state.allocator.budget().max_wait)
+            (QueueGuard { admission: self, ticket }, verdict, state.allocator.budget().max_wait)
         };
 
         let verdict = match timeout(max_wait, &mut verdict).await {
@@ -71,19 +73,9 @@ impl Admission {
         verdict.unwrap_or(Err(Refusal { retry_after: max_wait }))
     }
 
-    /// Counts a row's `bytes` as held from now to `until`.
-    pub(crate) fn hold(&self, bytes: u64, until: Timestamp) {
-        self.state.lock().allocator.hold(bytes, until, self.clock.now());
-    }
-
-    /// Undoes a [`hold`](Self::hold) with the same arguments, whether or not `until` has passed.
-    pub(crate) fn release(&self, bytes: u64, until: Timestamp) {
-        self.change(|allocator, now| allocator.release(bytes, until, now));
-    }
-
-    /// Replaces the budget and everything held, reservations included. Turns and waiters are kept.
-    pub(crate) fn reset(&self, budget: Budget, held: impl Iterator<Item = (u64, Timestamp)>) {
-        self.change(|allocator, now| allocator.reset(budget, held, now));
+    /// Moves to a new place in the ring: sets the budget, and frees what was kept for other roots.
+    pub(crate) fn reassign(&self, budget: Budget) {
+        self.change(|allocator, now| allocator.reassign(budget, now));
     }
 
     /// The `most` clients that were lately given the most, heaviest first.
@@ -129,13 +121,23 @@ impl Admission {
     }
 }
 
+impl Listener for Admission {
+    fn hold(&self, bytes: u64, until: Timestamp) {
+        self.state.lock().allocator.hold(bytes, until, self.clock.now());
+    }
+
+    fn release(&self, bytes: u64, until: Timestamp) {
+        self.change(|allocator, now| allocator.release(bytes, until, now));
+    }
+}
+
 /// A put's place in the queue, which it gives up when dropped.
-struct Place<'a> {
+struct QueueGuard<'a> {
     admission: &'a Admission,
     ticket: Ticket,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         self.admission.change(|allocator, _| allocator.leave(&self.ticket));
     }
@@ -152,9 +154,12 @@ pub(crate) struct Reservation {
 }
 
 impl Reservation {
-    /// Leaves the room taken until the put's time ends, for a row that this node will not hold.
+    /// Leaves the room taken until the put's time ends or the ring changes, for a row of which this
+    /// node is not the root.
     pub(crate) fn keep(mut self) {
-        self.room = None;
+        if let Some(room) = self.room.take() {
+            self.admission.change(|allocator, now| allocator.keep(room, now));
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::time::Timestamp;
+use crate::host::Config;
+use crate::model::{LARGEST_ROW_BYTES, Timestamp};
 
 /// Bytes times microseconds.
 pub(super) type Commitment = u128;
@@ -23,6 +24,24 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// What a root may admit if each row has one copy.
+    pub(crate) fn new(config: &Config) -> Self {
+        Self {
+            bytes: config.capacity_bytes,
+            burst_bytes: config.burst_bytes.unwrap_or(config.capacity_bytes / 20),
+            largest_put_bytes: LARGEST_ROW_BYTES,
+            max_ttl: config.max_ttl.as_duration(),
+            max_wait: config.max_wait,
+        }
+    }
+
+    /// What is left when each row has `copies`: the rest of the node's room is its neighbours'.
+    pub(crate) fn shared_by(self, copies: usize) -> Self {
+        let copies = copies.max(1) as u64;
+        let burst_bytes = (self.burst_bytes / copies).max(self.largest_put_bytes);
+        Self { bytes: self.bytes / copies, burst_bytes, ..self }
+    }
+
     /// The rate, in bytes a second, at which the node always keeps room to accept puts: `r_min`.
     ///
     /// The burst is left out of it. Were the whole budget reserved, a put of the longest TTL would

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rand::seq::IndexedRandom as _;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::Election;
 use super::canary::Ledger;
-use super::lease::{CARETAKER_EPOCH, Lease, Term};
-use crate::Node;
-use crate::message::{Ask, Said};
-use crate::ring::Member;
+use super::lease::{CARETAKER_EPOCH, Lease};
+use crate::placement::Member;
+use crate::wire::{LeaderInfo, Sublease, WhoLeads};
 
 const NEIGHBOURS_ASKED: usize = 4;
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,43 +22,27 @@ const ASK_INTERVAL: Duration = Duration::from_millis(300);
 /// of candidates would do, but one costs the fewest messages.
 const DEFERENCE: Duration = Duration::from_millis(400);
 
-/// Whom a node follows, and what a new leader would need to know.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Allegiance {
-    epoch: u64,
-    lease: Option<Sublease>,
-    canary: Option<Ledger>,
-}
-
-/// A lease at second hand. It has only the time that is left, so hearsay cannot keep it alive.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-struct Sublease {
-    term: Term,
-    won: bool,
-    left: Duration,
-}
-
-impl Node {
+impl Election {
     /// Answers a neighbour that knows of no leader.
-    pub(crate) fn allegiance(&self) -> Allegiance {
+    pub(crate) fn leader_info(&self) -> LeaderInfo {
         let lease = self.lease().map(|Lease { term, won, until }| Sublease {
             term,
             won,
             left: until.saturating_duration_since(Instant::now()),
         });
-        let epoch = self.maintenance.leadership.lock().epoch;
-        Allegiance { epoch, lease, canary: self.maintenance.canary.lock().clone() }
+        let epoch = self.leadership.lock().epoch;
+        LeaderInfo { epoch, lease, canary: self.canary.lock().as_ref().map(Ledger::encode) }
     }
 
     /// Finds a leader, or becomes one, whenever there is none.
-    pub(super) async fn seek_leader(&self) -> ! {
+    pub(crate) async fn seek_leader(&self) -> ! {
         let mut leaderless_since = None;
         loop {
             let change = self.next_change();
             if let Some(lease) = self.lease() {
                 leaderless_since = None;
                 timeout_at(lease.until, change).await.ok();
-            } else if self.membership.view().me.stage.is_in_ring() {
+            } else if self.peers.view().me.stage.is_in_ring() {
                 let since = *leaderless_since.get_or_insert_with(Instant::now);
                 if self.canvass().await && since.elapsed() >= self.wait_before_standing() {
                     self.stand();
@@ -75,17 +58,18 @@ impl Node {
 
     /// Asks some neighbours whom they follow, and follows suit. Says whether the post seems vacant.
     async fn canvass(&self) -> bool {
-        let neighbours = self.overlay().neighbours();
-        let asked: Vec<_> = neighbours.sample(&mut *self.rng.lock(), NEIGHBOURS_ASKED).collect();
-        let answers = join_all(asked.iter().map(|member| self.ask_allegiance(member))).await;
+        let neighbours = self.peers.overlay().neighbours();
+        let asked: Vec<_> = neighbours.sample(&mut *self.dice.rng(), NEIGHBOURS_ASKED).collect();
+        let answers = join_all(asked.iter().map(|member| self.ask_who_leads(member))).await;
 
         let mut is_vacant = asked.is_empty() || answers.iter().any(Option::is_some);
-        let mut leadership = self.maintenance.leadership.lock();
-        for Allegiance { epoch, lease, canary } in answers.into_iter().flatten() {
+        let mut leadership = self.leadership.lock();
+        for LeaderInfo { epoch, lease, canary } in answers.into_iter().flatten() {
             leadership.epoch = leadership.epoch.max(epoch);
-            self.inherit_canary(canary);
+            self.inherit_canary(canary.as_ref().and_then(Ledger::decode));
             // A leader that restarted before anyone noticed has to be elected again.
-            let Some(Sublease { term, won, left }) = lease.filter(|it| it.term.leader != self.id())
+            let Some(Sublease { term, won, left }) =
+                lease.filter(|it| it.term.leader != self.peers.id())
             else {
                 continue;
             };
@@ -99,25 +83,33 @@ impl Node {
         is_vacant
     }
 
-    async fn ask_allegiance(&self, member: &Member) -> Option<Allegiance> {
-        let limit = self.links.to(member.id).round_trips(4, ASK_TIMEOUT);
-        match timeout(limit, self.call(member, Ask::Allegiance)).await {
-            Ok(Ok(Said::Allegiance(allegiance))) => Some(*allegiance),
-            _ => None,
+    async fn ask_who_leads(&self, member: &Member) -> Option<LeaderInfo> {
+        let limit = self.peers.links.to(member.id).round_trips(4, ASK_TIMEOUT);
+        timeout(limit, self.peers.call(member, &WhoLeads {})).await.ok()?.ok()
+    }
+
+    /// Takes a neighbour's ledger if it goes further than this node's.
+    fn inherit_canary(&self, theirs: Option<Ledger>) {
+        let mut ours = self.canary.lock();
+        if theirs.as_ref().map(Ledger::puts) > ours.as_ref().map(Ledger::puts) {
+            *ours = theirs;
         }
     }
 
     fn wait_before_standing(&self) -> Duration {
-        let view = self.membership.view();
-        let higher = view.ring.iter().filter(|m| m.id > self.id() && self.links.to(m.id).is_up());
+        let view = self.peers.view();
+        let higher = view
+            .ring
+            .iter()
+            .filter(|m| m.id > self.peers.id() && self.peers.links.to(m.id).is_up());
         let deference = DEFERENCE * (higher.count() + 1).ilog2();
         // Those whom a newcomer asked may be as new as it is, so it also waits for a wave to pass.
-        let is_newcomer = self.maintenance.leadership.lock().lease.is_none() && view.ring.len() > 1;
+        let is_newcomer = self.leadership.lock().lease.is_none() && view.ring.len() > 1;
         if is_newcomer { deference + self.wave_pause() } else { deference }
     }
 
     fn stand(&self) {
-        let mut leadership = self.maintenance.leadership.lock();
+        let mut leadership = self.leadership.lock();
         if self.binding(leadership.lease).is_none() {
             self.begin_term(&mut leadership, CARETAKER_EPOCH);
         }

@@ -2,40 +2,39 @@
 //!
 //! Only what the member list cannot tell travels with the wave. Each node adds the rest itself.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use keyquay_protocol::NodeId;
-use keyquay_protocol::json::{Census, CensusMember};
-use serde::{Deserialize, Serialize};
+use keyquay_protocol::json::{Census, CensusMember, NotRetired};
 
+use super::Election;
 use super::canary::Ledger;
-use super::lease::Term;
-use crate::circle::{Spans, WHOLE, first_key};
-use crate::ring::{Member, Replicas, View};
-use crate::{Node, Timestamp};
+use crate::cluster::Health;
+use crate::host::Clock as _;
+use crate::model::RowKinds;
+use crate::placement::{Member, Replicas, View};
+use crate::replica::Progress;
+use crate::table::Table;
+use crate::wire::{Figures, Tally, Term};
 
-/// What the members of one subtree of a wave say of themselves.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Tally {
-    members: BTreeMap<NodeId, Figures>,
-    /// The leader alone fills in these two.
-    taken_at: Timestamp,
-    canary: Option<Ledger>,
+/// Where this node's own figures come from.
+pub(crate) struct Vitals {
+    pub health: Health,
+    pub table: Arc<Table>,
+    pub progress: Arc<Progress>,
+    pub row_kinds: RowKinds,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-struct Figures {
-    ready: bool,
-    records: u64,
-    stored_bytes: u64,
-    capacity_bytes: u64,
-    clock_offset_ms: i64,
-}
-
-impl Tally {
-    pub(super) fn add(&mut self, subtree: Self) {
-        self.members.extend(subtree.members);
+impl Vitals {
+    fn figures(&self) -> Figures {
+        Figures {
+            ready: self.health.readiness().is_ok(),
+            records: self.table.records(),
+            stored_bytes: self.table.stored_bytes(),
+            capacity_bytes: self.table.capacity_bytes(),
+            clock_offset_ms: self.health.clock.offset_ms(),
+            short_of_room: self.progress.is_short_of_room(),
+            row_kinds: self.row_kinds,
+        }
     }
 }
 
@@ -58,10 +57,29 @@ impl Count {
             > self.view.voters.len()
     }
 
-    /// The replicas of each range of keys, all the way round the circle.
-    pub(super) fn ranges(&self) -> impl Iterator<Item = Replicas> {
-        let segments = self.view.segments(&Spans::from_iter([WHOLE]));
-        segments.into_iter().map(|span| self.view.replicas(first_key(&span)))
+    /// Why a member that was not reached may not be retired. If it is only `NotDue`, it may in time.
+    pub(super) fn why_not_retire(&self, member: &Member) -> NotRetired {
+        if !self.is_majority() {
+            NotRetired::NoMajority
+        } else if !self.view.at_risk_without(member, |it| self.reached(it), |_| false).is_empty() {
+            NotRetired::MightLoseWrites
+        } else if self.view.ranges().any(|range| self.is_being_copied(&range)) {
+            NotRetired::Copying
+        } else {
+            NotRetired::NotDue
+        }
+    }
+
+    /// A copy that cannot be made is not waited for: it has no room, or too few holders to come from.
+    fn is_being_copied(&self, range: &Replicas) -> bool {
+        let reached = || range.seats.iter().filter(|seat| self.reached(&seat.member));
+        let mut lacking = reached().filter(|seat| seat.owns && !seat.holds);
+        lacking.any(|seat| !self.figures(&seat.member).short_of_room)
+            && range.is_quorum_of_holders(reached())
+    }
+
+    fn figures(&self, member: &Member) -> Figures {
+        self.tally.members.get(&member.id).copied().unwrap_or_default()
     }
 
     fn to_census(&self) -> Census {
@@ -69,10 +87,8 @@ impl Count {
         let total = |figure: fn(&CensusMember) -> u64| {
             members.iter().map(figure).fold(0, u64::saturating_add)
         };
-        let is_short = |replicas: &Replicas| {
-            let copies =
-                replicas.seats.iter().filter(|seat| seat.holds && self.reached(&seat.member));
-            copies.count() < self.view.copies()
+        let is_short = |range: &Replicas| {
+            range.holders().filter(|seat| self.reached(&seat.member)).count() < self.view.copies()
         };
         Census {
             leader: self.term.leader,
@@ -81,75 +97,62 @@ impl Count {
             records: total(|member| member.records),
             stored_bytes: total(|member| member.stored_bytes),
             capacity_bytes: total(|member| member.capacity_bytes),
-            under_replicated_ranges: self.ranges().filter(is_short).count(),
-            canary: self.tally.canary.as_ref().map(Ledger::report),
+            under_replicated_ranges: self.view.ranges().filter(is_short).count(),
+            canary: self
+                .tally
+                .canary
+                .as_ref()
+                .and_then(Ledger::decode)
+                .as_ref()
+                .map(Ledger::report),
             members,
         }
     }
 
     fn describe(&self, member: &Member) -> CensusMember {
-        let figures = self.tally.members.get(&member.id).copied().unwrap_or_default();
+        let (figures, up) = (self.figures(member), self.reached(member));
         CensusMember {
             id: member.id,
             public_url: member.public_url.clone(),
-            up: self.reached(member),
+            up,
             ready: figures.ready,
             records: figures.records,
             stored_bytes: figures.stored_bytes,
             capacity_bytes: figures.capacity_bytes,
             clock_offset_ms: figures.clock_offset_ms,
+            short_of_room: figures.short_of_room,
+            row_kinds: figures.row_kinds.0,
+            not_retired: (!up).then(|| self.why_not_retire(member)),
         }
     }
 }
 
-impl Node {
+impl Election {
     /// The latest census to have reached this node; `None` until one has.
-    pub fn census(&self) -> Option<Census> {
-        let count = self.maintenance.census.lock().clone()?;
+    pub(crate) fn census(&self) -> Option<Census> {
+        let count = self.count.lock().clone()?;
         Some(count.census.get_or_init(|| count.to_census()).clone())
     }
 
     /// The latest count, if it was this node that took it.
     pub(super) fn own_count(&self) -> Option<Arc<Count>> {
-        self.maintenance.census.lock().clone().filter(|count| count.term.leader == self.id())
+        self.count.lock().clone().filter(|count| count.term.leader == self.peers.id())
     }
 
     pub(super) fn own_tally(&self) -> Tally {
-        let figures = Figures {
-            ready: self.readiness().is_ok(),
-            records: self.table.records(self.now()),
-            stored_bytes: self.table.stored_bytes(),
-            capacity_bytes: self.config.capacity_bytes,
-            clock_offset_ms: self.clock.offset_ms(),
-        };
-        Tally { members: [(self.id(), figures)].into(), ..Tally::default() }
+        Tally { members: [(self.peers.id(), self.vitals.figures())].into(), ..Tally::default() }
     }
 
     pub(super) fn leaders_tally(&self) -> Tally {
-        let canary = self.maintenance.canary.lock().clone();
-        Tally { taken_at: self.now(), canary, ..self.own_tally() }
+        let canary = self.canary.lock().as_ref().map(Ledger::encode);
+        Tally { taken_at: self.clock.now(), canary, ..self.own_tally() }
     }
 
     pub(super) fn record_census(&self, term: Term, tally: Tally) {
-        if term.leader != self.id() {
-            self.maintenance.canary.lock().clone_from(&tally.canary);
+        if term.leader != self.peers.id() {
+            *self.canary.lock() = tally.canary.as_ref().and_then(Ledger::decode);
         }
-        let count = Count { term, tally, view: self.membership.view(), census: OnceLock::new() };
-        *self.maintenance.census.lock() = Some(Arc::new(count));
-    }
-}
-
-#[cfg(test)]
-impl Tally {
-    pub(super) fn of_full_nodes(count: u8) -> Self {
-        let figures = Figures {
-            ready: true,
-            records: 5_000_000,
-            stored_bytes: 8 << 30,
-            capacity_bytes: 8 << 30,
-            clock_offset_ms: -500,
-        };
-        let members = (0..count).map(|byte| (NodeId::from_bytes([byte; 20]), figures)).collect();
-        Self { members, ..Self::default() }
+        let count = Count { term, tally, view: self.peers.view(), census: OnceLock::new() };
+        *self.count.lock() = Some(Arc::new(count));
     }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use keyquay_protocol::NodeId;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Node, Timestamp};
+use super::Election;
+use crate::wire::Term;
 
 /// Every candidate stands in this epoch, and takes the next real one only when a wave of its own has
 /// reached most of the ring. So a node that was cut off cannot unseat the majority's leader.
@@ -20,15 +20,6 @@ pub(super) const WAVE_DEADLINE: Duration = Duration::from_secs(3);
 const WAVE_PAUSE: Duration = Duration::from_secs(1);
 const WAVE_PAUSE_PER_MEMBER: Duration = Duration::from_millis(50);
 
-/// One node's spell as leader, or its bid for one. The greater term prevails.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Term {
-    pub epoch: u64,
-    pub leader: NodeId,
-    /// Epochs are not stored, so this tells a term from one before a restart.
-    pub began: Timestamp,
-}
-
 /// This node's undertaking to follow a term, and to raise no rival to it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Lease {
@@ -38,7 +29,7 @@ pub(super) struct Lease {
     pub until: Instant,
 }
 
-impl Node {
+impl Election {
     /// The leader, as far as this node knows.
     pub(crate) fn leader(&self) -> Option<NodeId> {
         self.lease().filter(|lease| lease.won).map(|lease| lease.term.leader)
@@ -46,7 +37,7 @@ impl Node {
 
     /// The lease that binds this node now.
     pub(super) fn lease(&self) -> Option<Lease> {
-        self.binding(self.maintenance.leadership.lock().lease)
+        self.binding(self.leadership.lock().lease)
     }
 
     /// A lease ends early if its leader is down, or either node is out of the ring.
@@ -55,14 +46,14 @@ impl Node {
     }
 
     pub(super) fn may_follow(&self, term: Term) -> bool {
-        let view = self.membership.view();
+        let view = self.peers.view();
         view.me.stage.is_in_ring()
             && view.member(term.leader).is_some_and(|leader| leader.stage.is_in_ring())
-            && self.links.to(term.leader).is_up()
+            && self.peers.links.to(term.leader).is_up()
     }
 
     pub(super) fn wave_pause(&self) -> Duration {
-        WAVE_PAUSE + WAVE_PAUSE_PER_MEMBER * self.membership.view().ring.len() as u32
+        WAVE_PAUSE + WAVE_PAUSE_PER_MEMBER * self.peers.view().ring.len() as u32
     }
 
     /// A lease from now, long enough to miss one slow wave and still hear the next.

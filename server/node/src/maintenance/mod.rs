@@ -15,48 +15,47 @@ mod wave;
 
 use std::sync::Arc;
 
+pub(crate) use canary::Canary;
+pub(crate) use census::Vitals;
 use parking_lot::Mutex;
+pub(crate) use retirement::Retirement;
 
-pub(crate) use canary::Sample;
-pub(crate) use candidacy::Allegiance;
-pub(crate) use wave::WaveMessage;
+use crate::cluster::{Peers, RingClock};
+use crate::host::{Dice, Signal};
 
-use crate::Node;
-use crate::signal::Signal;
-
-#[derive(Default)]
-pub(crate) struct Maintenance {
+/// This node's part in electing a leader and in that leader's waves.
+pub(crate) struct Election {
+    peers: Arc<Peers>,
+    clock: Arc<RingClock>,
+    dice: Arc<Dice>,
+    vitals: Arc<Vitals>,
     leadership: Mutex<wave::Leadership>,
     /// Raised when this node has joined a wave, or seen one win.
     changed: Signal,
-    census: Mutex<Option<Arc<census::Count>>>,
+    count: Mutex<Option<Arc<census::Count>>>,
+    /// It travels with the census, so that the next leader can go on from it.
     canary: Mutex<Option<canary::Ledger>>,
 }
 
-impl Node {
-    /// Takes part in elections, and does the leader's work whenever this node is the leader.
-    pub(crate) async fn maintain(&self) -> ! {
-        tokio::select! {
-            biased;
-            never = self.seek_leader() => never,
-            never = self.tend_waves() => never,
-            never = self.retire_lost_members() => never,
-            never = self.drop_lost_newcomers() => never,
-            never = self.run_canary() => never,
-        }
+impl Election {
+    pub(crate) fn new(
+        peers: Arc<Peers>,
+        clock: Arc<RingClock>,
+        dice: Arc<Dice>,
+        vitals: Arc<Vitals>,
+    ) -> Self {
+        let (leadership, changed, count, canary) = Default::default();
+        Self { peers, clock, dice, vitals, leadership, changed, count, canary }
     }
 
     /// Resolves at the next change of wave, link or member list after this call.
     fn next_change(&self) -> impl Future<Output = ()> {
-        let [waves, links, members] =
-            [&self.maintenance.changed, &self.links.changed, &self.membership.changed]
-                .map(|signal| signal.after(signal.count()));
+        let (waves, ring) = (self.changed.after(self.changed.count()), self.peers.next_change());
         async {
             tokio::select! {
                 biased;
                 () = waves => {}
-                () = links => {}
-                () = members => {}
+                () = ring => {}
             }
         }
     }

@@ -8,25 +8,17 @@ use std::time::Duration;
 use keyquay_election::echo::{Echo, Message, Survey};
 use keyquay_election::{Election as _, Outbox};
 use keyquay_protocol::NodeId;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::census::Tally;
-use super::lease::{CARETAKER_EPOCH, Lease, Term, WAVE_DEADLINE};
-use crate::Node;
-use crate::message::News;
+use super::Election;
+use super::lease::{CARETAKER_EPOCH, Lease, WAVE_DEADLINE};
+use crate::host::Clock as _;
+use crate::wire::{Tally, Term, Wave, WaveMessage, WaveStep};
 
 type Machine = Echo<Wave, NodeId, Patience>;
 
-/// A wave's strength: its term, then its place among that term's waves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Wave {
-    term: Term,
-    number: u64,
-}
-
 /// How long the receiver of an explorer may wait for its own neighbours.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Patience(Duration);
 
 impl Survey for Patience {
@@ -38,14 +30,30 @@ impl Survey for Patience {
     }
 
     fn gather(sum: &mut Tally, subtree: Tally) {
-        sum.add(subtree);
+        sum.members.extend(subtree.members);
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct WaveMessage {
-    from: NodeId,
-    message: Message<Wave, Patience, Tally>,
+fn from_wire(wave: Wave, step: WaveStep) -> Message<Wave, Patience, Tally> {
+    match step {
+        WaveStep::Explorer(ms) => {
+            Message::Explorer(wave, Patience(Duration::from_millis(ms.into())))
+        }
+        WaveStep::Echo(tally) => Message::Echo(wave, tally),
+        WaveStep::Decline => Message::Decline(wave),
+        WaveStep::Announcement(tally) => Message::Announcement(wave, tally),
+    }
+}
+
+fn to_wire(from: NodeId, message: Message<Wave, Patience, Tally>) -> WaveMessage {
+    let wave = *message.wave();
+    let step = match message {
+        Message::Explorer(_, Patience(patience)) => WaveStep::Explorer(patience.as_millis() as u32),
+        Message::Echo(_, tally) => WaveStep::Echo(tally),
+        Message::Announcement(_, tally) => WaveStep::Announcement(tally),
+        _ => WaveStep::Decline,
+    };
+    WaveMessage { from, wave, step }
 }
 
 /// This node's part in the election.
@@ -66,10 +74,11 @@ struct Part {
     won_at: Option<Instant>,
 }
 
-impl Node {
+impl Election {
     /// Takes in a neighbour's part of a wave.
-    pub(crate) fn hear_wave(&self, WaveMessage { from, message }: WaveMessage) {
-        let mut leadership = self.maintenance.leadership.lock();
+    pub(crate) fn hear_wave(&self, WaveMessage { from, wave, step }: WaveMessage) {
+        let message = from_wire(wave, step);
+        let mut leadership = self.leadership.lock();
         if let Message::Explorer(wave, Patience(patience)) = &message
             && self.should_join(&leadership, *wave)
         {
@@ -82,12 +91,12 @@ impl Node {
 
     /// Starts the first wave of a term of this node's own.
     pub(super) fn begin_term(&self, leadership: &mut Leadership, epoch: u64) {
-        let term = Term { epoch, leader: self.id(), began: self.now() };
+        let term = Term { epoch, leader: self.peers.id(), began: self.clock.now() };
         self.launch(leadership, Wave { term, number: 0 });
     }
 
     /// Keeps the deadlines of waves and, at the leader, starts each next one.
-    pub(super) async fn tend_waves(&self) -> ! {
+    pub(crate) async fn tend_waves(&self) -> ! {
         loop {
             let change = self.next_change();
             match self.tend_wave() {
@@ -99,7 +108,7 @@ impl Node {
 
     /// Does what is due, and says when something next will be.
     fn tend_wave(&self) -> Option<Instant> {
-        let leadership = &mut *self.maintenance.leadership.lock();
+        let leadership = &mut *self.leadership.lock();
         self.give_up_on_the_silent(leadership);
         let part = leadership.wave.as_ref()?;
         let Some(won_at) = part.won_at else {
@@ -108,7 +117,7 @@ impl Node {
 
         let Wave { term, number } = part.wave;
         self.binding(leadership.lease)
-            .filter(|held| held.term == term && term.leader == self.id())?;
+            .filter(|held| held.term == term && term.leader == self.peers.id())?;
         let due = won_at + self.wave_pause();
         if term.epoch == CARETAKER_EPOCH && self.own_count().is_some_and(|it| it.is_majority()) {
             self.begin_term(leadership, leadership.epoch + 1);
@@ -125,7 +134,7 @@ impl Node {
         let is_late = Instant::now() >= part.give_up_at;
         let awaited = part.echo.awaited().copied();
         let silent: Vec<NodeId> =
-            awaited.filter(|id| is_late || !self.links.to(*id).is_up()).collect();
+            awaited.filter(|id| is_late || !self.peers.links.to(*id).is_up()).collect();
         self.drive_wave(leadership, |echo, out| silent.iter().for_each(|id| echo.give_up(id, out)));
     }
 
@@ -133,7 +142,7 @@ impl Node {
     fn should_join(&self, leadership: &Leadership, wave: Wave) -> bool {
         let current = leadership.wave.as_ref().map(|part| part.wave);
         // A wave of our own that we are not in is left over from before a restart.
-        wave.term.leader != self.id()
+        wave.term.leader != self.peers.id()
             && self.may_follow(wave.term)
             && self.binding(leadership.lease).is_none_or(|lease| lease.term <= wave.term)
             && current.is_none_or(|current| current.term != wave.term || current < wave)
@@ -151,12 +160,12 @@ impl Node {
         if echo.wave() > Some(&wave) {
             echo.forget();
         }
-        echo.prepare(self.overlay().neighbours().iter().map(|member| member.id), tally);
+        echo.prepare(self.peers.overlay().neighbours().iter().map(|member| member.id), tally);
         let give_up_at = Instant::now() + patience;
         leadership.wave = Some(Part { wave, echo, give_up_at, won_at: None });
         let has_won = wave.number > 0 || wave.term.epoch != CARETAKER_EPOCH;
         leadership.follow(self.new_lease(wave.term, has_won));
-        self.maintenance.changed.raise();
+        self.changed.raise();
     }
 
     /// Takes a step of the current wave, sends what that calls for, and notes if it has won.
@@ -168,10 +177,10 @@ impl Node {
         let Some(part) = &mut leadership.wave else { return };
         let mut out = Outbox::default();
         step(&mut part.echo, &mut out);
-        let view = self.membership.view();
+        let view = self.peers.view();
         for (to, message) in out.take_messages() {
             if let Some(member) = view.member(to) {
-                self.tell(member, News::Wave(Box::new(WaveMessage { from: self.id(), message })));
+                self.peers.notify(member, &to_wire(self.peers.id(), message));
             }
         }
 
@@ -182,7 +191,7 @@ impl Node {
             self.record_census(term, tally.clone());
             leadership.follow(Lease { won: true, ..lease });
         }
-        self.maintenance.changed.raise();
+        self.changed.raise();
     }
 }
 
@@ -194,22 +203,5 @@ impl Leadership {
         }
         self.epoch = self.epoch.max(epoch);
         self.lease = Some(lease);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Timestamp;
-
-    #[test]
-    fn an_explorer_is_small_and_an_announcement_takes_under_forty_bytes_a_member() {
-        let from = NodeId::from_bytes([7; 20]);
-        let term = Term { epoch: 100, leader: from, began: Timestamp::from_secs(1_800_000_000) };
-        let wave = Wave { term, number: 1_000_000 };
-        let bytes = |message| postcard::to_stdvec(&WaveMessage { from, message }).unwrap().len();
-        let explorer = Message::Explorer(wave, Patience(WAVE_DEADLINE).hand_down());
-        assert!(bytes(explorer) <= 64);
-        assert!(bytes(Message::Announcement(wave, Tally::of_full_nodes(250))) <= 250 * 40);
     }
 }

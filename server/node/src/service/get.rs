@@ -2,15 +2,13 @@
 
 use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, Key, Value};
 
-use super::Caller;
-use crate::paging::{Cursor, Order, PageRoom, PageShape};
-use crate::record::{Body, NO_SECRET, Row};
-use crate::replication::{Consistency, Place};
-use crate::table::Selection;
-use crate::{Error, Node, Timestamp};
+use super::{Caller, Service};
+use crate::model::{
+    Cursor, Error, NO_SECRET, Order, PageRoom, PageShape, Position, Row, Selection, Timestamp,
+};
 
 /// Which page of a key to get.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Query {
     /// The key.
     pub key: Key,
@@ -76,49 +74,44 @@ impl Entry {
         self.expires_at.since(now).as_secs().try_into().unwrap_or(u32::MAX)
     }
 
-    pub(crate) fn id(&self) -> [[u8; 20]; 2] {
+    fn id(&self) -> [[u8; 20]; 2] {
         [*self.value_hash.as_bytes(), *self.secret_hash.unwrap_or(NO_SECRET).as_bytes()]
     }
 
-    pub(super) fn of(row: &Row) -> Option<Self> {
+    pub(super) fn of(row: &Row, now: Timestamp) -> Option<Self> {
         let value = row.value()?.clone();
-        let (value_hash, secret_hash) = match &row.body {
-            Body::Plain(plain) => (plain.value_hash, plain.secret_hash),
-            _ => (value.digest(), NO_SECRET),
+        let (value_hash, secret_hash) = match row.as_plain() {
+            Some(plain) => (plain.value_hash, plain.secret_hash),
+            None => (value.digest(), NO_SECRET),
         };
         let secret_hash = (secret_hash != NO_SECRET).then_some(secret_hash);
-        Some(Self { value, value_hash, secret_hash, expires_at: row.expires_at() })
+        Some(Self { value, value_hash, secret_hash, expires_at: row.expires_by(now) })
     }
 }
 
-impl Node {
+impl Service {
     /// Gets a page of values.
     pub async fn get(&self, caller: &Caller, query: &Query) -> Result<Page, Error> {
-        self.read_page(query, caller.consistency, false).await
-    }
-
-    pub(crate) async fn read_page(
-        &self,
-        query: &Query,
-        consistency: Consistency,
-        watching: bool,
-    ) -> Result<Page, Error> {
         let Query { key, order, cursor, limit, shape } = *query;
         let mut page = Page { entries: Vec::new(), cursor, degraded: false };
         // A stale replica may fill its page with values that the others know to be removed.
         loop {
             let selection = Selection::Page { after: page.cursor, order, limit, shape };
-            let read = self.read(key, selection, consistency, watching).await?.unless_blocked()?;
-            let mut room = PageRoom::new(limit, shape);
+            let read = self
+                .coordinator
+                .read(key, &selection, caller.consistency)
+                .await?
+                .unless_blocked()?;
+            let (mut room, now) = (PageRoom::new(limit, shape), self.now());
             let fitting = read.rows.iter().take_while(|row| room.take(row.value_bytes()));
-            page.entries.extend(fitting.filter_map(Entry::of));
+            page.entries.extend(fitting.filter_map(|row| Entry::of(row, now)));
             page.degraded |= read.degraded;
 
             let end = match page.entries.len() {
-                taken if taken < read.rows.len() => Some(Place::of(&read.rows[taken - 1])),
+                taken if taken < read.rows.len() => Some(Position::of(&read.rows[taken - 1])),
                 _ => read.complete_to,
             };
-            page.cursor = end.and_then(Place::cursor);
+            page.cursor = end.and_then(Position::cursor);
             if !page.entries.is_empty() || page.cursor.is_none() {
                 return Ok(page);
             }

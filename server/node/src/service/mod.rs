@@ -1,4 +1,4 @@
-//! What a node does for its callers. Every protocol is a translation onto these methods.
+//! What a gateway does for a client. Every protocol is a translation onto [`Service`].
 
 mod get;
 mod operator;
@@ -6,17 +6,25 @@ mod put;
 mod records;
 mod remove;
 mod replace;
+mod watch;
+
+use std::sync::Arc;
 
 pub use get::{Entry, Page, Query};
+use keyquay_protocol::Ttl;
+pub(crate) use operator::Operator;
 pub use operator::{Export, OperatorError};
 pub use put::{Put, Stored};
 pub use records::Found;
 pub use remove::{Remove, Removed};
+pub use watch::{Event, Until, Watch};
+pub(crate) use watch::{Reader, Topics};
 
-use crate::admission::Client;
-use crate::record::RowId;
-use crate::replication::{Consistency, Grant, Petition, Retention};
-use crate::{Error, Node, Timestamp};
+use crate::cluster::RingClock;
+use crate::coordinator::{Coordinator, Grant};
+use crate::host::Clock as _;
+use crate::model::{Client, Consistency, Error, RowId, Timestamp};
+use crate::wire::{AdmitRequest, Retention};
 
 /// Who is asking, and how sure they want to be.
 #[derive(Debug, Clone)]
@@ -27,7 +35,20 @@ pub struct Caller {
     pub consistency: Consistency,
 }
 
-impl Node {
+/// The operations that clients have.
+pub struct Service {
+    pub(crate) coordinator: Arc<Coordinator>,
+    pub(crate) clock: Arc<RingClock>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) max_ttl: Ttl,
+}
+
+impl Service {
+    /// The time by which values expire.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
     /// Has the root admit a row for `caller`, and stamp it later than `above`.
     async fn admit(
         &self,
@@ -37,8 +58,8 @@ impl Node {
         retention: Retention,
         above: Timestamp,
     ) -> Result<Grant, Error> {
-        let petition =
-            Petition { client: caller.client.clone(), id, value_bytes, retention, above };
-        self.petition(petition, caller.consistency).await
+        let request =
+            AdmitRequest { client: caller.client.clone(), id, value_bytes, retention, above };
+        self.coordinator.admit(request, caller.consistency).await
     }
 }

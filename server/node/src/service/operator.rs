@@ -1,22 +1,29 @@
 //! What only an operator may ask of a node.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyquay_protocol::{Invalid, Key, NodeId};
 
-use super::{Caller, Stored};
-use crate::admission::Client;
-use crate::circle::{Edge, RowRange, Spans, WHOLE, first_key, share};
-use crate::record::{Block, Body, Row, RowId};
-use crate::replication::{Consistency, Retention};
-use crate::ring::Stage;
-use crate::table::Selection;
-use crate::{Error, Node};
+use super::{Caller, Service, Stored};
+use crate::cluster::{Gossip, Peers};
+use crate::coordinator::Coordinator;
+use crate::host::Disk;
+use crate::model::{
+    Block, Body, Client, Consistency, Edge, Error, ExportRow, Row, RowId, RowRange, Selection,
+    Spans, WHOLE, first_key, share,
+};
+use crate::placement::Stage;
+use crate::replica::Progress;
+use crate::wire::Retention;
 
-/// How far ahead of ours the clock may have been that stamped an imported row.
+/// How far apart the clocks of the exporting ring and this one may be.
 const IMPORT_SKEW: Duration = Duration::from_secs(60);
+
+/// No clock is this fast. A stamp near the end of time could never be outranked.
+const FURTHEST_STAMP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Why the ring's membership was not changed.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
@@ -44,7 +51,8 @@ pub enum OperatorError {
 
 /// A walk over every row in the ring, tombstones included, in key order.
 pub struct Export {
-    node: Node,
+    coordinator: Arc<Coordinator>,
+    peers: Arc<Peers>,
     /// The keys not yet finished.
     rest: Spans,
     /// The last row given.
@@ -57,16 +65,15 @@ pub struct Export {
 
 impl Export {
     /// The next rows, each as a majority has it; `None` at the end. After an error it can go on.
-    pub async fn next(&mut self) -> Result<Option<Vec<Row>>, Error> {
-        let segments = self.node.membership.view().segments(&self.rest);
+    pub async fn next(&mut self) -> Result<Option<Vec<ExportRow>>, Error> {
+        let segments = self.peers.view().segments(&self.rest);
         let Some(segment) = segments.into_iter().next() else { return Ok(None) };
         let range = RowRange::from(&segment);
         let range = self.after.map_or(range, |id| range.after(id));
-        let selection = Selection::Range { range, live_only: false };
+        let selection = Selection::Range(range);
         // To save what is left, hear every replica that is up.
-        let is_strict = self.consistency == Consistency::Quorum;
-        let consistency = if is_strict { Consistency::Quorum } else { Consistency::Available };
-        let read = match self.node.read(first_key(&segment), selection, consistency, false).await {
+        let consistency = self.consistency.for_surveying();
+        let read = match self.coordinator.read(first_key(&segment), &selection, consistency).await {
             Err(Error::Unavailable) if self.consistency == Consistency::One => {
                 (self.after, self.degraded) = (None, true);
                 self.rest.remove(segment.clone());
@@ -77,12 +84,12 @@ impl Export {
         };
 
         self.degraded |= read.degraded;
-        self.after = read.complete_to.map(|place| place.id);
+        self.after = read.complete_to.map(|end| end.id);
         let done = segment.start..self.after.map_or(segment.end, |id| Edge::At(id.key));
         if !done.is_empty() {
             self.rest.remove(done);
         }
-        Ok(Some(read.rows))
+        Ok(Some(read.rows.into_iter().map(ExportRow::from).collect()))
     }
 
     /// Whether any rows so far were read without a majority.
@@ -97,33 +104,36 @@ impl Export {
     }
 }
 
-impl Node {
-    /// Blocks or unblocks `key` throughout the ring. Its values are hidden, and expire as they would.
-    pub async fn set_blocked(
+pub(crate) struct Operator {
+    pub service: Arc<Service>,
+    pub peers: Arc<Peers>,
+    pub gossip: Arc<Gossip>,
+    pub progress: Arc<Progress>,
+    pub disk: Arc<Disk>,
+}
+
+impl Operator {
+    pub(crate) async fn set_blocked(
         &self,
         key: Key,
         blocked: bool,
         consistency: Consistency,
     ) -> Result<Stored, Error> {
-        let client = Client::from_ip(Ipv4Addr::LOCALHOST.into());
-        let caller = Caller { client, consistency };
-        let latest = self.read_block(key, caller.consistency).await?.stamp;
+        let (service, coordinator) = (&self.service, &self.service.coordinator);
+        let caller = Caller { client: Client::from_ip(Ipv4Addr::LOCALHOST.into()), consistency };
+        let latest = coordinator.read_block(key, consistency).await?.stamp;
         let grant =
-            self.admit(&caller, RowId::first_of(key), 0, Retention::Unchanged, latest).await?;
+            service.admit(&caller, RowId::first_of(key), 0, Retention::Unchanged, latest).await?;
         let row = Row::block(key, Block { stamp: grant.stamp, blocked });
-        Ok(Stored::new(Duration::ZERO, &self.write(key, [row], caller.consistency).await?))
+        Ok(Stored::new(Duration::ZERO, &coordinator.write(key, vec![row], consistency).await?))
     }
 
-    /// Gives up this node's place. [`Node::run`] returns once its data has been handed over.
-    pub fn leave(&self) -> Result<(), OperatorError> {
-        let view = self.membership.view();
-        if !view
-            .others()
-            .any(|other| other.stage == Stage::Serving && self.links.to(other.id).is_up())
+    pub(crate) fn leave(&self) -> Result<(), OperatorError> {
+        if !self.peers.view().others().any(|it| it.stage == Stage::Serving && self.peers.is_up(it))
         {
             return Err(OperatorError::NobodyToHandOverTo);
         }
-        self.amend(|me| {
+        self.gossip.amend(|me| {
             if me.stage.is_in_ring() {
                 me.stage = Stage::Leaving;
             }
@@ -131,40 +141,42 @@ impl Node {
         Ok(())
     }
 
-    /// Retires a member that is down, so that its copies are made elsewhere. Safe to repeat.
-    pub async fn forget(&self, id: NodeId, accept_loss: bool) -> Result<(), OperatorError> {
-        let view = self.membership.view();
+    pub(crate) async fn forget(&self, id: NodeId, accept_loss: bool) -> Result<(), OperatorError> {
+        let view = self.peers.view();
         let member = view.member(id).ok_or(OperatorError::UnknownMember)?;
-        if member.stage != Stage::Gone && (id == self.id() || self.ping(member).await.is_ok()) {
-            return Err(OperatorError::MemberIsUp);
-        }
-        if accept_loss {
-            self.retire_with_loss(member);
-        } else if member.stage != Stage::Gone {
-            // A member that has only just gone down still counts as up.
-            let pings = view.others().map(async |it| self.ping(it).await.is_err().then_some(it.id));
+        if member.stage != Stage::Gone {
+            // Asked afresh, since a member that has only just gone down still counts as up.
+            let pings =
+                view.others().map(async |it| self.peers.ping(it).await.is_err().then_some(it.id));
             let down = join_all(pings.collect::<Vec<_>>()).await;
+            if !down.contains(&Some(id)) {
+                return Err(OperatorError::MemberIsUp);
+            }
             let none_retired = view.roster.iter().all(|member| member.stage != Stage::Gone);
             let at_risk = view.at_risk_without(
                 member,
                 |other| !down.contains(&Some(other.id)),
                 |holders| {
-                    none_retired || (holders == view.copies() && self.catch_up.is_done(&view))
+                    none_retired || (holders == view.copies() && self.progress.has_caught_up(&view))
                 },
             );
-            if !at_risk.is_empty() {
+            if !at_risk.is_empty() && !accept_loss {
                 return Err(OperatorError::WouldLose { share: share(&at_risk) });
             }
-            self.retire(member);
+            self.gossip.retire(member);
         }
-        self.store.flush().await;
+        if accept_loss {
+            self.gossip.adopt_orphans();
+        }
+        // The others have been told, and will tell this node again if its disk loses it.
+        self.disk.flush().await.ok();
         Ok(())
     }
 
-    /// Starts an export.
-    pub fn export(&self, consistency: Consistency) -> Export {
+    pub(crate) fn export(&self, consistency: Consistency) -> Export {
         Export {
-            node: self.clone(),
+            coordinator: Arc::clone(&self.service.coordinator),
+            peers: Arc::clone(&self.peers),
             rest: Spans::from_iter([WHOLE]),
             after: None,
             consistency,
@@ -173,28 +185,27 @@ impl Node {
         }
     }
 
-    /// Merges an exported row into the ring as it is, without queueing. Safe to repeat.
-    /// Gives `None` for a row that is no longer in date.
-    pub async fn import(
+    pub(crate) async fn import(
         &self,
         row: Row,
         consistency: Consistency,
     ) -> Result<Option<Stored>, Error> {
         let malformed = |expected| Invalid::Malformed { field: "the row", expected };
         row.check().map_err(malformed)?;
-        let latest = self.now() + IMPORT_SKEW;
-        if row.stamp > latest {
-            return Err(malformed("stamped in the past").into());
+        let now = self.service.now();
+        if row.stamp > now + FURTHEST_STAMP {
+            return Err(malformed("stamped by a clock that is less than a century fast").into());
         }
-        let is_block = matches!(row.body, Body::Block(_));
-        if !is_block && row.keep_until > latest + self.config.max_ttl.as_duration() {
+        // A row that a fast clock stamped is held to that clock, and is contained like any other.
+        let latest = now.max(row.stamp) + IMPORT_SKEW + self.service.max_ttl.as_duration();
+        if row.keep_until > latest && !matches!(row.body, Body::Block(_)) {
             return Err(malformed("due to expire within this node's --max-ttl").into());
         }
-        if row.keep_until <= self.now() {
+        if row.keep_until <= now {
             return Ok(None);
         }
         // Under a blocked key the row is stored all the same, and hidden as it was.
-        let written = self.write_despite_block(row.key, [row], consistency).await?;
+        let written = self.service.coordinator.restore(row, consistency).await?;
         Ok(Some(Stored::new(Duration::ZERO, &written)))
     }
 }

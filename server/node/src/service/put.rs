@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use keyquay_protocol::{Digest, Key, Ttl, Value};
 
-use super::Caller;
-use crate::record::{EntryId, NO_SECRET, Plain, Row, RowId};
-use crate::replication::{Retention, Written};
-use crate::{Error, Node, Timestamp};
+use super::{Caller, Service};
+use crate::coordinator::Written;
+use crate::model::{EntryId, Error, FAR_AHEAD, Life, NO_SECRET, Plain, Row, RowId, Timestamp};
+use crate::wire::Retention;
 
 /// A value to add to a key. Putting the same value with the same secret again is a refresh.
 #[derive(Debug, Clone)]
@@ -58,14 +58,14 @@ pub(super) struct Added {
     pub row: Row,
 }
 
-impl Node {
+impl Service {
     /// Adds a value. If it is already there with a longer life, nothing changes.
     pub async fn put(&self, caller: &Caller, put: Put) -> Result<Stored, Error> {
         Ok(self.add(caller, &put, Mode::Add).await?.stored)
     }
 
     pub(super) async fn add(&self, caller: &Caller, put: &Put, mode: Mode) -> Result<Added, Error> {
-        let ttl = put.ttl.min(self.config.max_ttl).as_duration();
+        let ttl = put.ttl.min(self.max_ttl).as_duration();
         let (secret_hash, value_hash) = (put.secret_hash.unwrap_or(NO_SECRET), put.value.digest());
         let id = RowId { key: put.key, entry: EntryId::Plain { secret_hash, value_hash } };
         // With a stamp to outrank, the put is stamped even if it seems to add no life.
@@ -75,27 +75,29 @@ impl Node {
             let grant = self.admit(caller, id, put.value.len(), Retention::For(ttl), floor).await?;
             let (stamp, expires_at) = (grant.stamp, grant.now + ttl);
             let changes_nothing = |held: &Row| {
-                held.turns_away_puts(grant.now)
-                    || (above.is_none() && held.expires_at() >= expires_at)
+                // A life that a fast clock gave may end sooner than it says.
+                let outlives =
+                    held.expires_at() >= expires_at && held.stamp <= grant.now + FAR_AHEAD;
+                held.turns_away_puts(grant.now) || (above.is_none() && outlives)
             };
             let (row, is_stamped) = match grant.held {
                 // Even so, a majority must hold the row before we vouch for it.
                 Some(held) if changes_nothing(&held) => (held, false),
                 held => {
-                    let hashes = (secret_hash, value_hash);
-                    let plain = Plain::put(hashes, put.value.clone(), stamp, expires_at);
+                    let life = Life::new(grant.now, stamp, ttl);
+                    let plain = Plain::put((secret_hash, value_hash), put.value.clone(), life);
                     let plain = if matches!(mode, Mode::Add) { plain } else { plain.replacing() };
                     (Row::plain(put.key, plain).over(held), true)
                 }
             };
 
-            let written = self.write(put.key, [row], caller.consistency).await?;
+            let written = self.coordinator.write(put.key, vec![row], caller.consistency).await?;
             let row = &written.rows[0];
             // A rival's replace, which stamps its remove with the put's own stamp, came after it.
             let was_replaced = is_stamped && (row.stamp == stamp || row.value().is_some());
             let blocked = row.turns_away_puts(grant.now);
             if row.expires_at() >= expires_at || (was_replaced && !blocked) {
-                let life = row.expires_at().since(grant.now).max(ttl);
+                let life = row.expires_by(grant.now).since(grant.now).max(ttl);
                 return Ok(Added { stored: Stored::new(life, &written), stamp, row: row.clone() });
             }
             // A write is never stamped twice: the remove that beat it may be of this very put.

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use keyquay_protocol::{ContentHash, Invalid, Key, PublicKey, SignedRecord, Ttl, Value};
 
-use super::{Caller, Entry, Stored};
-use crate::record::{Body, Row, RowId};
-use crate::replication::Retention;
-use crate::{Error, Node, Timestamp};
+use super::{Caller, Entry, Service, Stored};
+use crate::model::{Body, Error, Row, RowId, Timestamp};
+use crate::wire::Retention;
 
 /// The answer to a get of a single record.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +17,7 @@ pub struct Found<T> {
     pub degraded: bool,
 }
 
-impl Node {
+impl Service {
     /// Stores a value under its SHA-256. If it is already there, the later expiry wins.
     pub async fn put_immutable(
         &self,
@@ -26,13 +25,13 @@ impl Node {
         value: Value,
         ttl: Ttl,
     ) -> Result<Stored, Error> {
-        let ttl = ttl.min(self.config.max_ttl);
+        let ttl = ttl.min(self.max_ttl);
         let id = RowId::immutable(ContentHash::of(&value));
         let retention = Retention::For(ttl.as_duration());
         let grant = self.admit(caller, id, value.len(), retention, Timestamp::ZERO).await?;
         let row =
             Row::immutable(value, grant.stamp, grant.now + ttl.as_duration()).over(grant.held);
-        let written = self.write(id.key, [row], caller.consistency).await?;
+        let written = self.coordinator.write(id.key, vec![row], caller.consistency).await?;
         Ok(Stored::new(written.rows[0].expires_at().since(grant.now), &written))
     }
 
@@ -43,8 +42,9 @@ impl Node {
         hash: ContentHash,
     ) -> Result<Found<Entry>, Error> {
         let (row, degraded) =
-            self.read_row(RowId::immutable(hash), caller.consistency, false).await?;
-        let record = row.filter(|row| row.is_live(self.now())).as_ref().and_then(Entry::of);
+            self.coordinator.read_row(RowId::immutable(hash), caller.consistency).await?;
+        let record =
+            row.filter(|row| row.is_live(self.now())).and_then(|row| Entry::of(&row, self.now()));
         Ok(Found { record, degraded })
     }
 
@@ -55,14 +55,15 @@ impl Node {
         }
         let expires_at = Timestamp::from_secs(record.expires_at);
         let ttl = expires_at.since(self.now());
-        if ttl.is_zero() || ttl > self.config.max_ttl.as_duration() {
+        if ttl.is_zero() || ttl > self.max_ttl.as_duration() {
             let expected =
                 "a Unix time in the future, and no further ahead than the node's max_ttl";
             return Err(Invalid::Malformed { field: "expires_at", expected }.into());
         }
 
         let id = RowId::signed(record.public_key, record.key);
-        let (seen, degraded) = self.read_row(id, caller.consistency.for_writing(), false).await?;
+        let (seen, degraded) =
+            self.coordinator.read_row(id, caller.consistency.for_writing()).await?;
         let is_repeat = seen.as_ref().map_or(Ok(false), |row| judge(&record, row))?;
         let replaced = !is_repeat && seen.as_ref().is_some_and(|row| row.is_live(self.now()));
         let row = match seen {
@@ -79,7 +80,7 @@ impl Node {
             }
         };
 
-        let written = self.write(id.key, [row], caller.consistency).await?;
+        let written = self.coordinator.write(id.key, vec![row], caller.consistency).await?;
         // Another record may have won meanwhile.
         judge(&record, &written.rows[0])?;
         Ok(Stored {
@@ -100,22 +101,16 @@ impl Node {
         wait: Duration,
     ) -> Result<Found<SignedRecord>, Error> {
         let id = RowId::signed(public_key, key);
-        let read = |watching| async move {
-            let (row, degraded) = self.read_row(id, caller.consistency, watching).await?;
-            let record = match row.filter(|row| row.is_live(self.now())) {
-                Some(Row { body: Body::Signed(record), .. }) => Some(*record),
-                _ => None,
-            };
-            Ok(Found { record, degraded })
+        let signed = |row: Option<Row>| match row.filter(|row| row.is_live(self.now()))?.body {
+            Body::Signed(record) => Some(*record),
+            _ => None,
         };
-        let is_news = |found: &Found<SignedRecord>| match &found.record {
-            Some(record) => Ok(Some(record.seq) > after),
-            None => Ok(after.is_some()),
+        let is_news = |row: Option<&Row>| match signed(row.cloned()) {
+            Some(record) => Some(record.seq) > after,
+            None => after.is_some(),
         };
-        let outlook = |found: &Found<SignedRecord>| {
-            found.record.as_ref().map(|record| (1, Timestamp::from_secs(record.expires_at)))
-        };
-        self.read_until(caller, id.key, wait, read, is_news, outlook).await
+        let (row, degraded) = self.wait_for_row(caller, id, is_news, wait).await?;
+        Ok(Found { record: signed(row), degraded })
     }
 }
 

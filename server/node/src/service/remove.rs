@@ -1,11 +1,12 @@
 //! Removing a plain value.
 
+use std::time::Duration;
+
 use keyquay_protocol::{Digest, Key, Ttl};
 
-use super::Caller;
-use crate::record::{EntryId, Plain, Row, RowId};
-use crate::replication::Retention;
-use crate::{Error, Node, Timestamp};
+use super::{Caller, Service};
+use crate::model::{EntryId, Error, Plain, Row, RowId, Timestamp};
+use crate::wire::Retention;
 
 /// A value to remove. The gateway has hashed the secret that the caller showed.
 #[derive(Debug, Clone)]
@@ -29,54 +30,45 @@ pub struct Removed {
     pub degraded: bool,
 }
 
-impl Node {
+impl Service {
     /// Removes a value, with a stamp later than that of every put of it that a majority knows.
+    /// It is admitted first and written once, so a refusal changes nothing.
     pub async fn remove(&self, caller: &Caller, remove: Remove) -> Result<Removed, Error> {
         let Remove { key, value_hash, secret_hash, block_for } = remove;
         let id = RowId { key, entry: EntryId::Plain { secret_hash, value_hash } };
-        let tombstone = |stamp, blocked_until| {
-            Row::plain(key, Plain::remove((secret_hash, value_hash), stamp, blocked_until))
-        };
-        let (mut seen, mut degraded) =
-            self.read_row(id, caller.consistency.for_writing(), false).await?;
+        let (seen, degraded) =
+            self.coordinator.read_row(id, caller.consistency.for_writing()).await?;
         let removed = seen.as_ref().is_some_and(|row| row.is_live(self.now()));
-        let block_for = block_for.map(|ttl| ttl.min(self.config.max_ttl).as_duration());
-        let stamp_of = |row: &Option<Row>| row.as_ref().map_or(Timestamp::ZERO, |row| row.stamp);
+        let (above, kept_until) =
+            seen.as_ref().map(|row| (row.stamp, row.keep_until)).unwrap_or_default();
+        let block_for = block_for.map(|ttl| ttl.min(self.max_ttl).as_duration());
 
-        // First the part that is free, and so never waits. A row that is dead already is written
-        // as it is, since the remove that killed it may not have reached the disks.
-        let mut stamp = None;
-        if let Some(mut row) = seen.take() {
-            if removed {
-                let grant = self.admit(caller, id, 0, Retention::Unchanged, row.stamp).await?;
-                let blocked_until = block_for.map_or(Timestamp::ZERO, |ttl| grant.now + ttl);
-                row = tombstone(grant.stamp, blocked_until.min(row.keep_until)).merge(row);
-                stamp = Some(grant.stamp);
-            }
-            let written = self.write(key, [row], caller.consistency).await?;
-            degraded |= written.degraded;
-            seen = Some(written.rows[0].clone());
-        }
-
-        // Then the time that the row gains, which is paid for like a put. Without a majority we
-        // cannot know how long the value was to live, so its tombstone stays for the longest TTL.
-        let keep_for = if degraded { Some(self.config.max_ttl.as_duration()) } else { block_for };
-        let kept_until = seen.as_ref().map_or(Timestamp::ZERO, |row| row.keep_until);
-        let Some(keep_for) = keep_for.filter(|ttl| !removed || self.now() + *ttl > kept_until)
-        else {
+        // Time that the row gains is paid for like a put. Without a majority we cannot know how
+        // long the value was to live, so its tombstone stays for the longest TTL.
+        let keep_for = if degraded { Some(self.max_ttl.as_duration()) } else { block_for };
+        let mut keep_for = keep_for.filter(|ttl| !removed || self.now() + *ttl > kept_until);
+        if !removed && keep_for.is_none() {
+            // A read shows only what a majority has flushed, so what is dead stays dead.
             return Ok(Removed { removed, degraded });
+        }
+        let admit = |keep_for: Option<Duration>| {
+            self.admit(caller, id, 0, keep_for.map_or(Retention::Unchanged, Retention::For), above)
         };
-        let grant = match self.admit(caller, id, 0, Retention::For(keep_for), stamp_of(&seen)).await
-        {
+        let grant = match admit(keep_for).await {
             Err(Error::OverCapacity { .. }) if removed && block_for.is_none() => {
-                return Ok(Removed { removed, degraded });
+                keep_for = None;
+                admit(None).await?
             }
             grant => grant?,
         };
-        let blocked_until = block_for.map_or(Timestamp::ZERO, |ttl| grant.now + ttl);
-        let mut row = tombstone(stamp.unwrap_or(grant.stamp), blocked_until).over(seen);
-        row.keep_until = row.keep_until.max(grant.now + keep_for);
-        degraded |= self.write(key, [row], caller.consistency).await?.degraded;
-        Ok(Removed { removed, degraded })
+
+        let paid_until = keep_for.map_or(kept_until, |ttl| kept_until.max(grant.now + ttl));
+        let blocked_until =
+            block_for.map_or(Timestamp::ZERO, |ttl| paid_until.min(grant.now + ttl));
+        let tombstone = Plain::remove((secret_hash, value_hash), grant.stamp, blocked_until);
+        let mut row = Row::plain(key, tombstone).over(seen);
+        row.keep_until = row.keep_until.max(paid_until);
+        let written = self.coordinator.write(key, vec![row], caller.consistency).await?;
+        Ok(Removed { removed, degraded: degraded || written.degraded })
     }
 }

@@ -1,35 +1,36 @@
 //! The in-memory index: where each row is filed, and enough about it to list it without reading it.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{self, Excluded, Unbounded};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use keyquay_protocol::{Digest, Key};
 
-use crate::circle::{RowRange, leading_u64};
-use crate::paging::{Cursor, Order};
-use crate::record::{ROW_OVERHEAD_BYTES, Row, RowId};
-use crate::{Slot, Timestamp};
+use crate::host::Slot;
+use crate::model::{
+    Cursor, EncodedRow, EntryId, Order, PageShape, ROW_OVERHEAD_BYTES, Row, RowId, RowRange,
+    Timestamp,
+};
 
-/// A key with more rows than this keeps its values in put order; a smaller one sorts when asked.
+/// A key with more rows than this keeps its values sorted; a smaller one sorts when asked.
 const CROWDED_ROWS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Card {
+pub(super) struct IndexEntry {
     pub slot: Slot,
     pub stamp: Timestamp,
     pub expires_at: Timestamp,
-    /// Equal on two replicas when their rows are equal.
     pub fingerprint: u64,
     pub value_bytes: u16,
 }
 
-impl Card {
-    pub(super) fn new(row: &Row, encoded: &[u8], serial: u64) -> Self {
+impl IndexEntry {
+    /// The slot's serial is left to be filled in.
+    pub(super) fn new(row: &Row, encoded: &EncodedRow) -> Self {
         Self {
-            slot: Slot { keep_until: row.forget_at(), serial },
+            slot: Slot { forget_at: row.forget_at(), serial: 0 },
             stamp: row.stamp,
             expires_at: row.expires_at(),
-            fingerprint: leading_u64(Digest::of(encoded).as_bytes()),
+            fingerprint: encoded.fingerprint(),
             value_bytes: row.value_bytes() as u16,
         }
     }
@@ -39,58 +40,102 @@ impl Card {
         ROW_OVERHEAD_BYTES + u64::from(self.value_bytes)
     }
 
+    pub(super) fn growth_over(&self, old: Option<Self>) -> u64 {
+        self.bytes().saturating_sub(old.map_or(0, |old| old.bytes()))
+    }
+
     pub(super) fn has_value(&self) -> bool {
         self.expires_at > Timestamp::ZERO
     }
 
-    /// Its place in put order, if it is a plain value. Tombstones have none, so pages never pay
-    /// for them.
+    /// Whether the row is kept for longer than its value lives.
+    pub(super) fn is_lapsing(&self) -> bool {
+        self.has_value() && self.expires_at < self.slot.forget_at
+    }
+
+    /// Its place in put order, if it is a plain value.
     fn cursor(&self, id: &RowId) -> Option<Cursor> {
         Cursor::of(self.stamp, id.entry).filter(|_| self.has_value())
     }
+
+    fn is_classic(&self) -> bool {
+        PageShape::Classic.shows(self.value_bytes.into())
+    }
 }
 
+/// A key's plain values in each order that they are asked for in. It has no tombstones, and the
+/// 2005 protocols' order has no long values, so no page pays for rows that it does not show.
 #[derive(Default)]
-struct Crowd {
-    rows: usize,
-    in_put_order: BTreeMap<Cursor, Card>,
+struct Values {
+    in_put_order: BTreeSet<Cursor>,
+    classic_in_put_order: BTreeSet<Cursor>,
+    in_id_order: BTreeSet<EntryId>,
+}
+
+impl Values {
+    fn insert(&mut self, id: &RowId, entry: &IndexEntry) {
+        if let Some(cursor) = entry.cursor(id) {
+            self.in_put_order.insert(cursor);
+            self.classic_in_put_order.extend(entry.is_classic().then_some(cursor));
+            self.in_id_order.insert(id.entry);
+        }
+    }
+
+    fn remove(&mut self, id: &RowId, entry: &IndexEntry) {
+        if let Some(cursor) = entry.cursor(id) {
+            self.in_put_order.remove(&cursor);
+            self.classic_in_put_order.remove(&cursor);
+            self.in_id_order.remove(&id.entry);
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Index {
-    cards: BTreeMap<RowId, Card>,
-    crowds: BTreeMap<Key, Crowd>,
+    entries: BTreeMap<RowId, IndexEntry>,
+    /// The values of each crowded key, and its number of rows.
+    crowds: BTreeMap<Key, (Values, usize)>,
 }
 
 impl Index {
-    pub(super) fn get(&self, id: &RowId) -> Option<Card> {
-        self.cards.get(id).copied()
+    pub(super) fn get(&self, id: &RowId) -> Option<IndexEntry> {
+        self.entries.get(id).copied()
     }
 
-    pub(super) fn range(&self, range: RowRange) -> impl Iterator<Item = (&RowId, &Card)> {
-        self.cards.range((range.start, range.end))
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn range(
+        &self,
+        range: RowRange,
+    ) -> impl Iterator<Item = (&RowId, &IndexEntry)> + use<'_> {
+        self.entries.range((range.start, range.end))
     }
 
     /// Adds a row that is not there.
-    pub(super) fn insert(&mut self, id: RowId, card: Card) {
-        self.cards.insert(id, card);
-        if let Some(crowd) = self.crowds.get_mut(&id.key) {
-            crowd.rows += 1;
-            crowd.in_put_order.extend(card.cursor(&id).map(|cursor| (cursor, card)));
+    pub(super) fn insert(&mut self, id: RowId, entry: IndexEntry) {
+        self.entries.insert(id, entry);
+        if let Some((values, rows)) = self.crowds.get_mut(&id.key) {
+            *rows += 1;
+            values.insert(&id, &entry);
         } else if self.rows_of(id.key).nth(CROWDED_ROWS).is_some() {
-            let in_put_order = self.values_of(id.key).collect();
-            self.crowds.insert(id.key, Crowd { rows: CROWDED_ROWS + 1, in_put_order });
+            let mut values = Values::default();
+            self.rows_of(id.key).for_each(|(id, entry)| values.insert(id, entry));
+            self.crowds.insert(id.key, (values, CROWDED_ROWS + 1));
         }
     }
 
     pub(super) fn remove(&mut self, id: &RowId) {
-        let Some(card) = self.cards.remove(id) else { return };
-        let Some(crowd) = self.crowds.get_mut(&id.key) else { return };
-        crowd.rows -= 1;
-        if let Some(cursor) = card.cursor(id) {
-            crowd.in_put_order.remove(&cursor);
-        }
-        if crowd.rows <= CROWDED_ROWS / 2 {
+        let Some(entry) = self.entries.remove(id) else { return };
+        let Some((values, rows)) = self.crowds.get_mut(&id.key) else { return };
+        *rows -= 1;
+        values.remove(id, &entry);
+        if *rows <= CROWDED_ROWS / 2 {
             self.crowds.remove(&id.key);
         }
     }
@@ -99,31 +144,50 @@ impl Index {
     pub(super) fn walk(
         &self,
         key: Key,
-        after: Option<Cursor>,
-        order: Order,
-        mut visit: impl FnMut(Card) -> bool,
+        (after, order, shape): (Option<Cursor>, Order, PageShape),
+        mut visit: impl FnMut(IndexEntry) -> bool,
     ) {
-        let sorted_now: BTreeMap<Cursor, Card>;
-        let values = match self.crowds.get(&key) {
-            Some(crowd) => &crowd.in_put_order,
+        let Some((values, _)) = self.crowds.get(&key) else {
+            let shown = self.rows_of(key).filter(|(_, it)| shape.shows(it.value_bytes.into()));
+            let mut values: Vec<_> =
+                shown.filter_map(|(id, it)| Some((it.cursor(id)?, *it))).collect();
+            values.sort_unstable_by(|(a, _), (b, _)| order.compare(a, b));
+            values.retain(|(cursor, _)| after.is_none_or(|it| order.compare(cursor, &it).is_gt()));
+            values.into_iter().all(|(_, entry)| visit(entry));
+            return;
+        };
+        let cursors = match shape {
+            PageShape::Modern => &values.in_put_order,
+            PageShape::Classic => &values.classic_in_put_order,
+        };
+        order.walk(cursors, after).all(|it| visit(self.entries[&RowId { key, entry: it.entry() }]));
+    }
+
+    /// The same for the values with one secret, in id order.
+    pub(super) fn walk_with_secret(
+        &self,
+        key: Key,
+        (secret_hash, after): (Digest, Option<EntryId>),
+        mut visit: impl FnMut(IndexEntry) -> bool,
+    ) {
+        let with =
+            |byte| EntryId::Plain { secret_hash, value_hash: Digest::from_bytes([byte; 20]) };
+        let (start, last) = (after.map_or(Included(with(0)), Excluded), with(255));
+        match self.crowds.get(&key) {
+            Some((values, _)) => {
+                let ids =
+                    values.in_id_order.range((start, Unbounded)).take_while(|id| **id <= last);
+                ids.map(|id| self.entries[&RowId { key, entry: *id }]).all(visit)
+            }
             None => {
-                sorted_now = self.values_of(key).collect();
-                &sorted_now
+                let rows = self.entries.range((start.map(|entry| RowId { key, entry }), Unbounded));
+                rows.take_while(|(id, _)| **id <= RowId { key, entry: last })
+                    .all(|(_, it)| visit(*it))
             }
         };
-        let after: Bound<Cursor> = after.map_or(Unbounded, Excluded);
-        let visit = |(_, card): (&Cursor, &Card)| visit(*card);
-        match order {
-            Order::Oldest => values.range((after, Unbounded)).all(visit),
-            Order::Newest => values.range((Unbounded, after)).rev().all(visit),
-        };
     }
 
-    fn rows_of(&self, key: Key) -> impl Iterator<Item = (&RowId, &Card)> {
-        self.cards.range(RowId::first_of(key)..).take_while(move |(id, _)| id.key == key)
-    }
-
-    fn values_of(&self, key: Key) -> impl Iterator<Item = (Cursor, Card)> {
-        self.rows_of(key).filter_map(|(id, card)| Some((card.cursor(id)?, *card)))
+    fn rows_of(&self, key: Key) -> impl Iterator<Item = (&RowId, &IndexEntry)> {
+        self.entries.range(RowId::first_of(key)..).take_while(move |(id, _)| id.key == key)
     }
 }

@@ -1,240 +1,264 @@
 //! The rows that this node holds: the store, and an index over it that is rebuilt at start.
 //!
+//! The index is cut into [partitions](partition) by key, each under a lock of its own.
+//!
 //! A change writes the new version of a row before it erases the old, so a crash between the two
 //! leaves both, and the later is kept. Nothing here waits for the disk: whoever acknowledges a
 //! change flushes first.
 
 mod digest;
 mod index;
-mod ledger;
+mod partition;
 mod query;
+mod sweep;
 #[cfg(test)]
-mod tests;
-mod unflushed;
+pub(crate) mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
-pub(crate) use digest::Cutoff;
-use index::{Card, Index};
+use index::IndexEntry;
 use keyquay_protocol::Key;
-pub(crate) use ledger::Duties;
-use ledger::Ledger;
-use parking_lot::RwLock;
-pub(crate) use query::{Fingerprints, Listing, Selection};
-use unflushed::Unflushed;
+use parking_lot::{Mutex, RwLock};
+pub(crate) use partition::PARTITIONS;
+use partition::Partition;
 
-use crate::admission::{Admission, Budget};
-use crate::record::{EntryId, Row, RowId};
-use crate::{OpenError, Slot, Store, Timestamp};
+use crate::host::{Disk, Slot};
+use crate::model::{EncodedRow, EntryId, OpenError, Row, RowId, RowKinds, Spans, Timestamp};
 
-const FIRST_SLOT: Slot = Slot { keep_until: Timestamp::ZERO, serial: 0 };
-const LAST_SLOT: Slot = Slot { keep_until: Timestamp::NEVER, serial: u64::MAX };
+const FIRST_SLOT: Slot = Slot { forget_at: Timestamp::ZERO, serial: 0 };
 
-/// Rows swept under one hold of the lock: about a millisecond's work.
-const SWEEP_STEP_ROWS: usize = 128;
+/// Is told of the rows that come and go under the keys of which this node is the root.
+pub(crate) trait Listener: Send + Sync {
+    /// A row's `bytes` are held from now to `until`.
+    fn hold(&self, bytes: u64, until: Timestamp);
 
-pub(crate) struct Table {
-    store: Arc<dyn Store>,
-    capacity_bytes: u64,
-    state: RwLock<State>,
-    unflushed: Unflushed,
+    /// Undoes a `hold` with the same arguments, whether or not `until` has passed.
+    fn release(&self, bytes: u64, until: Timestamp);
 }
 
-struct State {
-    index: Index,
-    ledger: Ledger,
-    next_serial: u64,
-    /// No row is filed before this, so an idle sweep need not touch the store.
-    earliest: Slot,
-    latest_stamp: Timestamp,
+pub(crate) struct Table {
+    disk: Arc<Disk>,
+    listener: Arc<dyn Listener>,
+    capacity_bytes: u64,
+    partitions: Box<[RwLock<Partition>]>,
+    stored_bytes: AtomicU64,
+    values: AtomicU64,
+    /// Rows of the operator's; while there are none, no request need look for one.
+    blocks: AtomicU64,
+    next_serial: AtomicU64,
+    latest_stamp_micros: AtomicU64,
+    /// No row may be forgotten before this, so an idle sweep need not touch the store.
+    earliest_micros: AtomicU64,
+    /// Each value whose row is kept longer than it lives, by its expiry and serial.
+    lapsing: Mutex<BTreeMap<(Timestamp, u64), RowId>>,
+    sweeping: Mutex<()>,
 }
 
 /// What became of a row that was offered to the table.
 #[derive(Debug, Default)]
 pub(crate) struct Merged {
     /// The merged row, if the table knew something that the offered one did not.
-    pub newer: Option<Row>,
-    /// The table is different now.
-    pub changed: bool,
+    pub newer: Option<EncodedRow>,
+    /// The row's new fingerprint, if the table is different now.
+    pub changed: Option<u64>,
     /// The table would have changed, but has no room.
     pub full: bool,
 }
 
 impl Table {
+    /// Indexes what is on `disk`. The listener hears of the rows within `root_of`.
     pub(crate) fn open(
-        store: Arc<dyn Store>,
+        disk: Arc<Disk>,
         capacity_bytes: u64,
-        admission: Arc<Admission>,
+        (listener, root_of): (Arc<dyn Listener>, &Arc<Spans>),
+        now: Timestamp,
     ) -> Result<Self, OpenError> {
-        let mut state = State {
-            index: Index::default(),
-            ledger: Ledger::new(admission),
-            next_serial: 0,
-            earliest: LAST_SLOT,
-            latest_stamp: Timestamp::ZERO,
+        let partition = |_| RwLock::new(Partition::new(Arc::clone(root_of), now));
+        let table = Self {
+            disk,
+            listener,
+            capacity_bytes,
+            partitions: (0..PARTITIONS).map(partition).collect(),
+            stored_bytes: AtomicU64::new(0),
+            values: AtomicU64::new(0),
+            blocks: AtomicU64::new(0),
+            next_serial: AtomicU64::new(0),
+            latest_stamp_micros: AtomicU64::new(0),
+            earliest_micros: AtomicU64::new(u64::MAX),
+            lapsing: Mutex::default(),
+            sweeping: Mutex::default(),
         };
         let mut superseded = Vec::new();
-        for (slot, encoded) in store.scan(FIRST_SLOT) {
-            let row = Row::decode(&encoded).map_err(|_| OpenError::UnreadableRow)?;
-            let (id, card) = (row.id(), Card { slot, ..Card::new(&row, &encoded, slot.serial) });
-            let twin = state.index.get(&id);
+        for (slot, encoded) in table.disk.scan(FIRST_SLOT) {
+            let row = RowKinds::ALL.decode(&encoded).map_err(|_| OpenError::UnreadableRow)?;
+            let (id, entry) = (row.id(), IndexEntry { slot, ..IndexEntry::new(&row, &encoded) });
+            table.next_serial.fetch_max(slot.serial + 1, SeqCst);
+            let partition = &mut table.partition(id.key).write();
+            let twin = partition.index.get(&id);
             if twin.is_some_and(|twin| twin.slot.serial > slot.serial) {
                 superseded.push(slot);
             } else {
                 superseded.extend(twin.map(|twin| twin.slot));
-                state.replace(id, twin, card);
+                table.stored_bytes.fetch_add(entry.growth_over(twin), SeqCst);
+                table.replace(partition, id, twin, entry);
             }
         }
-        superseded.into_iter().for_each(|slot| store.erase(slot));
-        Ok(Self { store, capacity_bytes, state: RwLock::new(state), unflushed: Unflushed::new() })
+        superseded.into_iter().for_each(|slot| table.disk.erase(slot));
+        Ok(table)
     }
 
-    /// Waits until every change so far is on the disk.
-    pub(crate) async fn flush(&self) {
-        let changes = self.unflushed.changes();
-        self.store.flush().await;
-        self.unflushed.note_flushed(changes);
-    }
-
-    /// Whether a crash might undo a change to `key`.
-    pub(crate) fn is_unflushed(&self, key: Key) -> bool {
-        self.unflushed.includes(key)
-    }
-
-    /// Merges `offered` into what is held. Only a change that adds bytes can be refused.
-    pub(crate) fn merge(&self, offered: &Row, now: Timestamp) -> Merged {
+    /// Merges `offered`, whose bytes are `encoded`, into what is held. Only a change that adds
+    /// bytes can be refused. Rows whose time came by `horizon` are as good as swept.
+    pub(crate) fn merge(&self, offered: &Row, encoded: &EncodedRow, horizon: Timestamp) -> Merged {
         let id = offered.id();
-        if offered.forget_at() <= now {
+        if offered.forget_at() <= horizon {
             // It may still be live by its sender's clock, who must hear if it was removed.
-            let merged = offered.clone().over(self.get(&id, now));
-            return Merged { newer: (merged != *offered).then_some(merged), ..Merged::default() };
+            let merged = offered.clone().over(self.get(&id, horizon).as_ref().map(decode));
+            let newer = (merged != *offered).then(|| merged.encode());
+            return Merged { newer, ..Merged::default() };
         }
-        let mut encoded = offered.encode();
-        let mut card = Card::new(offered, &encoded, 0);
-
-        let mut state = self.state.write();
-        if state.ledger.stored_bytes + card.bytes() > self.capacity_bytes {
+        let mut entry = IndexEntry::new(offered, encoded);
+        if self.stored_bytes() + entry.bytes() > self.capacity_bytes {
             // Admission counts on expired rows being gone.
-            self.sweep_locked(&mut state, now);
+            self.sweep(horizon);
         }
-        let old = state.index.get(&id);
+
+        let partition = &mut *self.partition(id.key).write();
+        let old = partition.index.get(&id);
         let mut newer = None;
-        // A row past its time is as good as swept, which it may be on other replicas.
-        if let Some(held) = old.filter(|old| old.slot.keep_until > now) {
-            let held_row = self.read(held.slot).expect("the index lists only rows that are stored");
-            let merged = offered.clone().merge(held_row.clone());
-            let unchanged = merged == held_row;
-            newer = (merged != *offered).then_some(merged);
-            if unchanged {
+        if let Some(old) = old.filter(|old| old.slot.forget_at > horizon) {
+            let Some(held) = self.read_indexed(old.slot) else { return Merged::default() };
+            let merged = offered.clone().merge(decode(&held));
+            newer = (merged != *offered).then(|| merged.encode());
+            if *newer.as_ref().unwrap_or(encoded) == held {
                 return Merged { newer, ..Merged::default() };
             }
-            if let Some(merged) = &newer {
-                encoded = merged.encode();
-                card = Card::new(merged, &encoded, 0);
-            }
+            entry = newer.as_ref().map_or(entry, |newer| IndexEntry::new(&merged, newer));
+        }
+        if !self.take_room(entry.growth_over(old), id.entry == EntryId::Block) {
+            return Merged { newer, changed: None, full: true };
         }
 
-        let growth = card.bytes().saturating_sub(old.map_or(0, |old| old.bytes()));
-        if growth > 0 && id.entry != EntryId::Block && !self.has_room(&state, growth) {
-            return Merged { newer, changed: false, full: true };
-        }
-        card.slot.serial = state.next_serial;
-        self.store.write(card.slot, &encoded);
+        entry.slot.serial = self.next_serial.fetch_add(1, SeqCst);
+        self.disk.write(id.key, entry.slot, newer.as_ref().unwrap_or(encoded));
         if let Some(old) = old {
-            self.store.erase(old.slot);
+            self.disk.erase(old.slot);
         }
-        self.unflushed.note_change(id.key);
-        state.replace(id, old, card);
-        Merged { newer, changed: true, full: false }
-    }
-
-    /// Drops a few rows whose time has come, and says whether more are due.
-    pub(crate) fn sweep(&self, now: Timestamp) -> bool {
-        let mut state = self.state.write();
-        state.ledger.age(now);
-        self.sweep_locked(&mut state, now);
-        state.earliest.keep_until <= now
+        partition.digest.age(horizon);
+        self.replace(partition, id, old, entry);
+        Merged { newer, changed: Some(entry.fingerprint), full: false }
     }
 
     /// Drops a row that has been handed to its owners, unless it has changed since.
     pub(crate) fn discard(&self, id: &RowId, fingerprint: u64) {
-        let mut state = self.state.write();
-        if let Some(card) = state.index.get(id).filter(|card| card.fingerprint == fingerprint) {
-            self.store.erase(card.slot);
-            state.remove(id, &card);
-        }
+        self.erase_if(id, |entry| entry.fingerprint == fingerprint);
     }
 
-    /// Moves the digests and the admission budget to the node's present place in the ring.
-    pub(crate) fn assign(&self, duties: &Duties, budget: Budget, now: Timestamp) {
-        let State { index, ledger, .. } = &mut *self.state.write();
-        if ledger.duties() != duties {
-            ledger.assign(duties.clone(), budget, index, now);
-        }
+    /// Tells the listener of the rows in one partition that a change to `root_of` brings or takes.
+    /// Says whether the partition has any rows.
+    pub(crate) fn reassign(&self, place: usize, root_of: &Arc<Spans>) -> bool {
+        let mut partition = self.partitions[place].write();
+        partition.reassign(place, root_of, &*self.listener);
+        !partition.index.is_empty()
     }
 
-    pub(crate) fn records(&self, now: Timestamp) -> u64 {
-        self.state.read().ledger.records(now)
+    /// Values that are live, give or take those about to be swept.
+    pub(crate) fn records(&self) -> u64 {
+        self.values.load(SeqCst)
     }
 
     pub(crate) fn stored_bytes(&self) -> u64 {
-        self.state.read().ledger.stored_bytes
+        self.stored_bytes.load(SeqCst)
     }
 
-    /// The latest stamp on any row that has been here since the start.
-    pub(crate) fn latest_stamp(&self) -> Timestamp {
-        self.state.read().latest_stamp
+    pub(crate) fn capacity_bytes(&self) -> u64 {
+        self.capacity_bytes
     }
 
-    fn has_room(&self, state: &State, bytes: u64) -> bool {
-        state.ledger.stored_bytes + bytes <= self.capacity_bytes && self.store.has_room()
+    /// Room for more rows, counted up to a mebibyte.
+    pub(crate) fn free_bytes(&self) -> u32 {
+        let free = self.capacity_bytes.saturating_sub(self.stored_bytes()).min(1 << 20);
+        if self.disk.has_room() { free as u32 } else { 0 }
     }
 
-    fn sweep_locked(&self, state: &mut State, now: Timestamp) {
-        if state.earliest.keep_until > now {
-            return;
-        }
-        let mut due = Vec::new();
-        let start = std::mem::replace(&mut state.earliest, LAST_SLOT);
-        for (slot, encoded) in self.store.scan(start) {
-            if slot.keep_until > now || due.len() == SWEEP_STEP_ROWS {
-                state.earliest = slot;
-                break;
-            }
-            due.push((slot, decode(&encoded).id()));
-        }
-        for (slot, id) in due {
-            self.store.erase(slot);
-            if let Some(card) = state.index.get(&id) {
-                state.remove(&id, &card);
-            }
-        }
+    fn partition(&self, key: Key) -> &RwLock<Partition> {
+        &self.partitions[partition::of(key)]
     }
 
-    fn read(&self, slot: Slot) -> Option<Row> {
-        self.store.read(slot).map(|encoded| decode(&encoded))
+    /// An operator's block is taken even by a node that is full.
+    fn take_room(&self, bytes: u64, is_block: bool) -> bool {
+        let grow = |stored: u64| {
+            let fits = stored + bytes <= self.capacity_bytes && self.disk.has_room();
+            (fits || is_block).then_some(stored + bytes)
+        };
+        bytes == 0 || self.stored_bytes.fetch_update(SeqCst, SeqCst, grow).is_ok()
     }
-}
 
-impl State {
-    fn replace(&mut self, id: RowId, old: Option<Card>, card: Card) {
+    /// Puts `entry` in the place of `old`. What it adds to the bytes stored is already counted.
+    fn replace(
+        &self,
+        partition: &mut Partition,
+        id: RowId,
+        old: Option<IndexEntry>,
+        entry: IndexEntry,
+    ) {
         // The new version is counted first, so that admission never sees room that is not there.
-        self.ledger.add(&id, &card);
-        if let Some(old) = old {
-            self.remove(&id, &old);
+        if partition.is_charged(&id) {
+            self.listener.hold(entry.bytes(), entry.slot.forget_at);
         }
-        self.index.insert(id, card);
-        self.next_serial = self.next_serial.max(card.slot.serial + 1);
-        self.earliest = self.earliest.min(card.slot);
-        self.latest_stamp = self.latest_stamp.max(card.stamp);
+        if let Some(old) = old {
+            self.remove(partition, &id, &old);
+            self.stored_bytes.fetch_sub(old.bytes().saturating_sub(entry.bytes()), SeqCst);
+        }
+        partition.insert(id, entry);
+        if id.entry == EntryId::Block {
+            self.blocks.fetch_add(u64::from(old.is_none()), SeqCst);
+        }
+        self.values.fetch_add(entry.has_value().into(), SeqCst);
+        if entry.is_lapsing() {
+            self.lapsing.lock().insert((entry.expires_at, entry.slot.serial), id);
+        }
+        self.latest_stamp_micros.fetch_max(entry.stamp.as_micros(), SeqCst);
+        self.earliest_micros.fetch_min(entry.slot.forget_at.as_micros(), SeqCst);
     }
 
-    fn remove(&mut self, id: &RowId, card: &Card) {
-        self.index.remove(id);
-        self.ledger.subtract(id, card);
+    fn erase_if(&self, id: &RowId, is_meant: impl Fn(&IndexEntry) -> bool) {
+        let partition = &mut *self.partition(id.key).write();
+        if let Some(entry) = partition.index.get(id).filter(is_meant) {
+            self.disk.erase(entry.slot);
+            self.remove(partition, id, &entry);
+            self.stored_bytes.fetch_sub(entry.bytes(), SeqCst);
+            self.blocks.fetch_sub((id.entry == EntryId::Block).into(), SeqCst);
+        }
+    }
+
+    fn remove(&self, partition: &mut Partition, id: &RowId, entry: &IndexEntry) {
+        partition.remove(id, entry);
+        self.values.fetch_sub(entry.has_value().into(), SeqCst);
+        if entry.is_lapsing() {
+            self.lapsing.lock().remove(&(entry.expires_at, entry.slot.serial));
+        }
+        if partition.is_charged(id) {
+            self.listener.release(entry.bytes(), entry.slot.forget_at);
+        }
+    }
+
+    /// Reads a slot that the index names. The caller holds that partition's lock.
+    fn read_indexed(&self, slot: Slot) -> Option<EncodedRow> {
+        let row = self.disk.read(slot);
+        if row.is_none() {
+            self.disk.report_lost_row();
+        }
+        row
     }
 }
 
-fn decode(encoded: &[u8]) -> Row {
-    Row::decode(encoded).expect("every stored row was decoded at start or encoded since")
+/// Reads a row that came from this table.
+pub(crate) fn decode(row: &EncodedRow) -> Row {
+    RowKinds::ALL
+        .decode(row)
+        .expect("every stored row was decoded at start or before it was merged")
 }

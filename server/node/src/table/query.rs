@@ -1,78 +1,112 @@
-//! Reading the table. Rows are chosen under its lock, and fetched from the store outside it.
+//! Reading the table. Rows are chosen under a partition's lock, and fetched from the store outside it.
 
 use std::ops::Bound;
+use std::sync::atomic::Ordering::SeqCst;
 
 use keyquay_protocol::Key;
-use serde::{Deserialize, Serialize};
 
-use super::Table;
-use super::digest::{Cutoff, counted};
-use super::index::{Card, Index};
-use crate::Timestamp;
-use crate::circle::RowRange;
-use crate::paging::{Cursor, Order, PageRoom, PageShape};
-use crate::record::{Block, Body, EntryId, Row, RowId};
+use super::digest::counts;
+use super::index::{Index, IndexEntry};
+use super::partition::{self, overlapping};
+use super::{Table, decode};
+use crate::model::{
+    Block, Body, Cutoff, EncodedRow, MAX_WATCHED_VALUES, Order, PageRoom, PageShape, RowId,
+    RowRange, Selection, Timestamp, first_key,
+};
+use crate::wire::Fingerprints;
 
-/// Rows by id, each with its fingerprint.
-pub(crate) type Fingerprints = Vec<(RowId, u64)>;
-
-/// Which rows a reader wants.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Selection {
-    /// One of the key's rows, live or not.
-    Row(EntryId),
-    /// A page of the key's live plain values, in put order.
-    Page { after: Option<Cursor>, order: Order, limit: usize, shape: PageShape },
-    /// A page of the rows in a range, in id order.
-    Range { range: RowRange, live_only: bool },
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Listing {
-    pub rows: Vec<Row>,
+    pub rows: Vec<EncodedRow>,
     /// The page ended before the selection did.
     pub truncated: bool,
 }
 
 impl Table {
-    pub(crate) fn get(&self, id: &RowId, now: Timestamp) -> Option<Row> {
-        loop {
-            let card = self.state.read().index.get(id).filter(|card| card.slot.keep_until > now)?;
-            // An empty slot means that a write has just moved the row.
-            if let Some(row) = self.read(card.slot) {
-                return Some(row);
-            }
-        }
+    /// One row, live or not, unless its time came by `now`.
+    pub(crate) fn get(&self, id: &RowId, now: Timestamp) -> Option<EncodedRow> {
+        let partition = self.partition(id.key).read();
+        self.read_indexed(partition.index.get(id).filter(|it| it.slot.forget_at > now)?.slot)
     }
 
     /// The operator's word on `key`.
     pub(crate) fn block_on(&self, key: Key) -> Block {
-        if self.state.read().ledger.blocks == 0 {
+        if self.blocks.load(SeqCst) == 0 {
             return Block::default();
         }
-        match self.get(&RowId::first_of(key), Timestamp::ZERO) {
-            Some(Row { body: Body::Block(block), .. }) => block,
+        match self.get(&RowId::first_of(key), Timestamp::ZERO).map(|row| decode(&row).body) {
+            Some(Body::Block(block)) => block,
             _ => Block::default(),
         }
     }
 
-    pub(crate) fn select(&self, key: Key, selection: Selection, now: Timestamp) -> Listing {
-        let (cards, truncated) = choose(&self.state.read().index, key, selection, now);
-        if let Some(rows) = cards.iter().map(|card| self.read(card.slot)).collect() {
-            return Listing { rows, truncated };
+    pub(crate) fn select(&self, key: Key, selection: &Selection, now: Timestamp) -> Listing {
+        let (mut listing, mut room) = (Listing::default(), room_for(selection));
+        let places = match selection {
+            Selection::Range(range) => overlapping(*range),
+            _ => partition::of(key)..=partition::of(key),
+        };
+        for partition in &self.partitions[places] {
+            let (room_before, rows_before) = (room.clone(), listing.rows.len());
+            let (entries, truncated) =
+                choose(&partition.read().index, key, selection, now, &mut room);
+            listing.truncated = truncated;
+            listing.rows.extend(entries.iter().map_while(|entry| self.disk.read(entry.slot)));
+            if listing.rows.len() < rows_before + entries.len() {
+                // A write moved one of the rows meanwhile. This time keep writers out.
+                let partition = partition.read();
+                room = room_before;
+                listing.rows.truncate(rows_before);
+                let (entries, truncated) = choose(&partition.index, key, selection, now, &mut room);
+                listing.truncated = truncated;
+                listing.rows.extend(entries.iter().filter_map(|it| self.read_indexed(it.slot)));
+            }
+            if listing.truncated {
+                break;
+            }
         }
-        // A write moved one of the rows meanwhile. This time keep writers out.
-        let state = self.state.read();
-        let (cards, truncated) = choose(&state.index, key, selection, now);
-        Listing { rows: cards.iter().filter_map(|card| self.read(card.slot)).collect(), truncated }
+        listing
+    }
+
+    /// The digest of the live rows of `key` that are selected, or of as many of its plain values as
+    /// can be watched and one more.
+    pub(crate) fn digest_live(
+        &self,
+        key: Key,
+        selection: Option<&Selection>,
+        now: Timestamp,
+    ) -> u64 {
+        let partition = self.partition(key).read();
+        let (mut digest, mut count) = (0, 0);
+        let mut add = |entry: IndexEntry| {
+            if entry.expires_at > now {
+                (digest, count) = (digest ^ entry.fingerprint, count + 1);
+            }
+            count <= MAX_WATCHED_VALUES
+        };
+        match selection {
+            Some(selection) => {
+                let (entries, _) =
+                    choose(&partition.index, key, selection, now, &mut room_for(selection));
+                entries.into_iter().all(&mut add);
+            }
+            None => partition.index.walk(key, (None, Order::Oldest, PageShape::Modern), add),
+        }
+        digest
     }
 
     /// The digest of the rows in `range` that count at `cutoff`, or of them all.
     pub(crate) fn digest(&self, range: RowRange, cutoff: Option<Cutoff>) -> u64 {
-        let state = self.state.read();
-        cutoff.and_then(|cutoff| state.ledger.digest(range, cutoff)).unwrap_or_else(|| {
-            compared(&state.index, range, cutoff).fold(0, |sum, (_, card)| sum ^ card.fingerprint)
-        })
+        let places = overlapping(range);
+        let digest_of = |place: usize| {
+            let partition = self.partitions[place].read();
+            let is_within = place != *places.start() && place != *places.end();
+            partition.digest.at(cutoff).filter(|_| is_within).unwrap_or_else(|| {
+                let rows = partition.index.range(range).filter(|(_, entry)| counts(entry, cutoff));
+                rows.fold(0, |sum, (_, entry)| sum ^ entry.fingerprint)
+            })
+        };
+        places.clone().fold(0, |sum, place| sum ^ digest_of(place))
     }
 
     /// The first `limit` rows in `range` that count at `cutoff`, or of them all.
@@ -82,68 +116,90 @@ impl Table {
         cutoff: Option<Cutoff>,
         limit: usize,
     ) -> Fingerprints {
-        let state = self.state.read();
-        let rows = compared(&state.index, range, cutoff).take(limit);
-        rows.map(|(id, card)| (*id, card.fingerprint)).collect()
+        let mut found = Fingerprints::new();
+        for partition in &self.partitions[overlapping(range)] {
+            let (partition, wanted) = (partition.read(), limit - found.len());
+            let rows = partition.index.range(range).filter(|(_, entry)| counts(entry, cutoff));
+            found.extend(rows.take(wanted).map(|(id, entry)| (*id, entry.fingerprint)));
+            if found.len() == limit {
+                break;
+            }
+        }
+        found
     }
 
-    /// Cuts `range` into at most `parts` pieces with equal numbers of rows.
+    /// Cuts `range` into about `parts` pieces, in order, with like numbers of rows.
     pub(crate) fn split(&self, range: RowRange, parts: usize) -> Vec<RowRange> {
-        let state = self.state.read();
-        let step = state.index.range(range).count().div_ceil(parts).max(1);
-        let mut pieces = Vec::new();
-        let mut rest = range;
-        for (id, _) in state.index.range(range).step_by(step).skip(1) {
-            pieces.push(RowRange { end: Bound::Excluded(*id), ..rest });
-            rest.start = Bound::Included(*id);
-        }
-        pieces.push(rest);
-        pieces
+        let places = overlapping(range);
+        let rows_in = |place: usize| {
+            let index = &self.partitions[place].read().index;
+            let is_within = place != *places.start() && place != *places.end();
+            if is_within { index.len() } else { index.range(range).count() }
+        };
+        let filled: Vec<usize> = places.clone().filter(|place| rows_in(*place) > 0).collect();
+        let edges: Vec<RowId> = if let [only] = filled[..] {
+            let step = rows_in(only).div_ceil(parts).max(1);
+            let index = &self.partitions[only].read().index;
+            index.range(range).step_by(step).skip(1).map(|(id, _)| *id).collect()
+        } else {
+            let firsts = filled.iter().step_by(filled.len().div_ceil(parts).max(1)).skip(1);
+            firsts.map(|it| RowId::first_of(first_key(&partition::span(*it)))).collect()
+        };
+        let starts = [range.start].into_iter().chain(edges.iter().copied().map(Bound::Included));
+        let ends = edges.iter().copied().map(Bound::Excluded).chain([range.end]);
+        starts.zip(ends).map(|(start, end)| RowRange { start, end }).collect()
     }
 
     /// Which of another replica's rows are missing or different here.
     pub(crate) fn lacking(&self, theirs: &Fingerprints) -> Vec<RowId> {
-        let state = self.state.read();
         let differs = |(id, fingerprint): &&(RowId, u64)| {
-            state.index.get(id).is_none_or(|card| card.fingerprint != *fingerprint)
+            let entry = self.partition(id.key).read().index.get(id);
+            entry.is_none_or(|entry| entry.fingerprint != *fingerprint)
         };
         theirs.iter().filter(differs).map(|(id, _)| *id).collect()
     }
 }
 
-fn compared(
-    index: &Index,
-    range: RowRange,
-    cutoff: Option<Cutoff>,
-) -> impl Iterator<Item = (&RowId, &Card)> {
-    index.range(range).filter(move |(_, card)| cutoff.is_none_or(|at| counted(card).contains(&at)))
+fn room_for(selection: &Selection) -> PageRoom {
+    match selection {
+        Selection::Page { limit, shape, .. } => PageRoom::new(*limit, *shape),
+        _ => PageRoom::largest(),
+    }
 }
 
-/// The cards of the selected rows, and whether more were left out.
-fn choose(index: &Index, key: Key, selection: Selection, now: Timestamp) -> (Vec<Card>, bool) {
-    let is_kept = |card: &Card| card.slot.keep_until > now;
-    let mut cards = Vec::new();
-    let mut truncated = false;
-    let mut take = |room: &mut PageRoom, card: Card| {
-        truncated = !room.take(card.value_bytes.into());
-        cards.extend((!truncated).then_some(card));
+/// The selected rows that there is `room` for, and whether more were left out.
+fn choose(
+    index: &Index,
+    key: Key,
+    selection: &Selection,
+    now: Timestamp,
+    room: &mut PageRoom,
+) -> (Vec<IndexEntry>, bool) {
+    let (mut entries, mut truncated) = (Vec::new(), false);
+    let mut take = |entry: IndexEntry| {
+        truncated = !room.take(entry.value_bytes.into());
+        entries.extend((!truncated).then_some(entry));
         !truncated
     };
+    let is_kept = |entry: &IndexEntry| entry.slot.forget_at > now;
     match selection {
-        Selection::Row(entry) => cards.extend(index.get(&RowId { key, entry }).filter(is_kept)),
-        Selection::Page { after, order, limit, shape } => {
-            let mut room = PageRoom::new(limit, shape);
-            index.walk(key, after, order, |card| {
-                let shown = card.expires_at > now && shape.shows(card.value_bytes.into());
-                !shown || take(&mut room, card)
+        Selection::Rows(ids) => {
+            ids.iter()
+                .filter_map(|id| index.get(&RowId { key, entry: *id }))
+                .filter(is_kept)
+                .all(take);
+        }
+        Selection::Page { after, order, shape, .. } => {
+            index.walk(key, (*after, *order, *shape), |it| it.expires_at <= now || take(it));
+        }
+        Selection::WithSecret { secret_hash, after } => {
+            index.walk_with_secret(key, (*secret_hash, *after), |it| {
+                it.expires_at <= now || take(it)
             });
         }
-        Selection::Range { range, live_only } => {
-            let mut room = PageRoom::largest();
-            let wanted =
-                |card: &Card| if live_only { card.expires_at > now } else { is_kept(card) };
-            index.range(range).all(|(_, card)| !wanted(card) || take(&mut room, *card));
+        Selection::Range(range) => {
+            index.range(*range).map(|(_, entry)| *entry).filter(is_kept).all(take);
         }
     }
-    (cards, truncated)
+    (entries, truncated)
 }

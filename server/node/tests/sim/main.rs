@@ -3,8 +3,10 @@
 
 mod canary;
 mod churn;
+mod clocks;
 mod leader;
 mod membership;
+mod refusals;
 mod replace;
 mod ring;
 mod service;

@@ -4,6 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use keyquay_node::{Config, Error, Event, Order, Query, Until, Watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -186,4 +187,126 @@ async fn no_reader_is_shown_a_write_that_a_crash_could_undo() {
         world.start(0);
         assert_eq!(values(&world.node(0), value).await, [value]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_to_a_large_watched_key_costs_no_more_than_one_to_a_small_one() {
+    let bytes_for_a_change = async |values: usize| {
+        let world = World::ring(1, 3, Config::default()).await;
+        let (node, caller) = (world.node(0), caller());
+        join_all(
+            (0..values).map(|index| node.put(&caller, put("k", &format!("{index:0200}"), 600))),
+        )
+        .await;
+        let mut watch = node.watch(&caller, "k".into()).await.unwrap();
+        while next(&mut watch, PROMPTLY).await != "ready" {}
+        let query = Query::new("k".into());
+        let waits = join_all((0..100).map(|_| {
+            node.wait_for(&caller, &query, Until::AtLeast(1000), Duration::from_secs(55))
+        }));
+        let changes = async {
+            sleep(Duration::from_secs(20)).await;
+            let before = world.network.bytes_sent();
+            for value in (0..20).map(|index| index.to_string()) {
+                world.node(1).put(&caller, put("k", &value, 600)).await.unwrap();
+                assert_eq!(next(&mut watch, PROMPTLY).await, format!("put {value}"));
+                sleep(Duration::from_secs(1)).await;
+            }
+            world.network.bytes_sent() - before
+        };
+        tokio::join!(waits, changes).1
+    };
+    let (small, large) = (bytes_for_a_change(1).await, bytes_for_a_change(900).await);
+    assert!(large < small * 5 / 4, "{large} bytes against {small}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watched_key_may_hold_ten_thousand_values_and_the_newest_are_followed_at_any_size() {
+    let world = World::ring(1, 1, Config::default()).await;
+    let (node, caller) = (world.node(0), caller());
+    world.hosts[0].disk.set_flush_time(Duration::ZERO);
+    for index in 0..10_000 {
+        node.put(&caller, put("k", &index.to_string(), 600)).await.unwrap();
+    }
+    let mut watch = node.watch(&caller, "k".into()).await.unwrap();
+    for index in 0..10_000 {
+        assert_eq!(next(&mut watch, PROMPTLY).await, format!("put {index}"));
+    }
+    assert_eq!(next(&mut watch, PROMPTLY).await, "ready");
+    node.put(&caller, put("k", "one too many", 600)).await.unwrap();
+    assert_eq!(watch.next().await, Some(Err(Error::TooLargeToWatch)));
+    assert_eq!(node.watched_bytes("k".into()), 0);
+
+    let query = Query { order: Order::Newest, limit: 1, ..Query::new("k".into()) };
+    let until = Until::DiffersFrom(node.get(&caller, &query).await.unwrap().version());
+    let started = Instant::now();
+    let (page, _) =
+        tokio::join!(node.wait_for(&caller, &query, until, Duration::from_secs(50)), async {
+            sleep(Duration::from_secs(20)).await;
+            node.put(&caller, put("k", "newest", 600)).await.unwrap()
+        });
+    let page = page.unwrap();
+    assert_eq!(
+        (page.entries[0].value.as_text(), started.elapsed().as_secs()),
+        (Some("newest"), 20)
+    );
+    assert!(page.cursor.is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_counts_the_whole_key_though_that_is_more_than_a_page() {
+    let world = World::ring(1, 3, Config::default()).await;
+    let (node, caller, query) = (world.node(0), caller(), Query::new("k".into()));
+    let puts = async {
+        for index in 0..60 {
+            sleep(Duration::from_millis(if index < 49 { 0 } else { 1000 })).await;
+            node.put(&caller, put("k", &format!("{index:06000}"), 600)).await.unwrap();
+        }
+        Instant::now()
+    };
+    let wait = async {
+        node.wait_for(&caller, &query, Until::AtLeast(60), Duration::from_secs(50)).await.unwrap();
+        Instant::now()
+    };
+    let (last_put, woken) = tokio::join!(puts, wait);
+    assert!(woken.max(last_put) - woken.min(last_put) < PROMPTLY);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_whose_hints_are_all_lost_is_found_when_the_lease_is_renewed() {
+    let world = World::ring(1, 5, Config::default()).await;
+    let replicas = world.node(0).route("k".into(), Default::default()).await.unwrap().replicas;
+    let host = |is_replica| {
+        (0..5).find(|it| replicas.contains(&world.node(*it).id()) == is_replica).unwrap()
+    };
+    let mut watch = world.node(host(false)).watch(&caller(), "k".into()).await.unwrap();
+    assert_eq!(next(&mut watch, PROMPTLY).await, "ready");
+    sleep(Duration::from_secs(15)).await;
+
+    // Every hint is sent during the put, and is then too slow to arrive before the test ends.
+    world.network.conditions.lock().lag.insert(host(false), Duration::from_secs(60));
+    world.node(host(true)).put(&caller(), put("k", "v", 600)).await.unwrap();
+    sleep(Duration::from_millis(10)).await;
+    world.network.heal();
+    assert_eq!(next(&mut watch, Duration::from_secs(11)).await, "put v");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_that_does_not_read_is_told_when_it_has_missed_an_end() {
+    let world = World::ring(1, 1, Config::default()).await;
+    let (node, caller) = (world.node(0), caller());
+    node.put(&caller, put("k", "brief", 5)).await.unwrap();
+    let mut slow = node.watch(&caller, "k".into()).await.unwrap();
+    let mut stalled = node.watch(&caller, "k".into()).await.unwrap();
+    assert_eq!(next(&mut stalled, PROMPTLY).await, "put brief");
+    sleep(Duration::from_secs(30)).await;
+
+    let mut late = node.watch(&caller, "k".into()).await.unwrap();
+    for expected in ["put brief", "ready", "expire brief"] {
+        assert_eq!(next(&mut slow, PROMPTLY).await, expected);
+    }
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(next(&mut late, PROMPTLY).await, "ready");
+    assert_eq!(stalled.next().await, Some(Err(Error::FellBehind)));
+    assert_eq!(node.watched_bytes("k".into()), 0);
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::{join_all, try_join_all};
 use tokio::net::TcpStream;
 
-use super::greeting::{Greeted, Hello, Versions};
+use super::greeting::{Greeted, Hello, VERSION};
 use super::refusal::{Failure, Refusal};
 use super::tls::Tls;
 use super::*;
@@ -216,21 +216,22 @@ async fn a_copy_is_refused_while_the_original_answers_at_its_address() {
 }
 
 #[tokio::test]
-async fn releases_get_on_if_they_share_a_protocol_version() {
+async fn releases_get_on_only_if_they_speak_one_protocol_version() {
     let member = Member::start(1).await;
     let tls = Tls::new(&rig::secret()).unwrap();
-    let greet = async |oldest, newest| {
+    let greet = async |version| {
         let hello = Hello::new(NodeId::from_bytes([2; 20]), rig::terms());
         let socket = TcpStream::connect(&member.address).await.unwrap();
-        let hello = Hello { versions: Versions { oldest, newest }, ..hello };
-        Greeted::exchange_hellos(tls.connect(socket), hello).await
+        Greeted::exchange_hellos(tls.connect(socket), Hello { version, ..hello }).await
     };
 
-    assert_eq!(greet(1, 2).await.unwrap().hello.identity.id, member.peer().id);
-    let Err(Failure::Refused(refusal @ Refusal::Version { .. })) = greet(2, 3).await else {
+    assert_eq!(greet(VERSION).await.unwrap().hello.identity.id, member.peer().id);
+    let Err(Failure::Refused(refusal @ Refusal::Version { .. })) = greet(3).await else {
         panic!("an unknown version was not refused as such");
     };
-    assert_eq!(refusal.to_string(), "it speaks peer protocol version 1, and this node 2 to 3");
+    assert!(
+        refusal.to_string().starts_with("it speaks peer protocol version 2, and this node 3; stop")
+    );
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ async fn compaction_keeps_the_disk_within_its_bound_and_every_change_made_meanwh
     let both: [&dyn Store; 2] = [&store, &model];
     let (mut large, mut compactions, mut last_use) = (Vec::new(), 0, 0);
     for serial in 0..100_000 {
-        let slot = Slot { keep_until: Timestamp::from_micros(rng.random()), serial };
+        let slot = Slot { forget_at: Timestamp::from_micros(rng.random()), serial };
         let row = noise(rng, if serial % 4 == 0 { 100 } else { LARGEST_ROW_BYTES });
         both.iter().for_each(|store| store.write(slot, &row));
         large.extend((serial % 4 != 0).then_some(slot));
@@ -90,7 +90,7 @@ async fn a_full_store_of_tiny_rows_that_are_refreshed_at_random_keeps_within_its
         StorageConfig { data_dir, capacity_bytes: CAPACITY, cache_bytes: 64 << 20, seeds: None };
     let (store, mut slots) = (SledStore::open(&config).unwrap(), Vec::new());
     for serial in 0..3 * rows {
-        slots.push(Slot { keep_until: Timestamp::from_micros(serial), serial });
+        slots.push(Slot { forget_at: Timestamp::from_micros(serial), serial });
         store.write(slots[slots.len() - 1], &row);
         if serial >= rows {
             store.erase(slots.swap_remove(rng.random_range(0..slots.len())));

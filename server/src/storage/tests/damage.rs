@@ -13,7 +13,7 @@ async fn well_used() -> (TempDir, Rows) {
         let store = open(directory.path()).unwrap();
         store.save_state(&noise(rng, 9000));
         for serial in life * 2500..(life + 1) * 2500 {
-            slots.push(Slot { keep_until: Timestamp::from_micros(rng.random()), serial });
+            slots.push(Slot { forget_at: Timestamp::from_micros(rng.random()), serial });
             store.write(slots[slots.len() - 1], &noise(rng, 1500));
             if rng.random_ratio(1, 2) {
                 store.erase(slots.swap_remove(rng.random_range(0..slots.len())));

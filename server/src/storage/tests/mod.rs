@@ -15,7 +15,7 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 
 const LARGEST_ROW_BYTES: usize = 7 * 1024 - 1;
-const FIRST: Slot = Slot { keep_until: Timestamp::ZERO, serial: 0 };
+const FIRST: Slot = Slot { forget_at: Timestamp::ZERO, serial: 0 };
 
 /// With a cache so small that most reads go to the disk.
 fn open(directory: &Path) -> anyhow::Result<SledStore> {
@@ -76,8 +76,8 @@ async fn the_store_agrees_with_its_model_and_a_crash_spares_a_prefix_of_the_chan
                 match rng.random_range(0..200) {
                     0..110 => {
                         let micros = rng.random::<u64>() >> rng.random_range(0..64);
-                        let keep_until = Timestamp::from_micros(micros);
-                        let slot = Slot { keep_until, serial: slots.len() as u64 };
+                        let forget_at = Timestamp::from_micros(micros);
+                        let slot = Slot { forget_at, serial: slots.len() as u64 };
                         let row = noise(rng, LARGEST_ROW_BYTES);
                         both.iter().for_each(|store| store.write(slot, &row));
                         slots.push(slot);

@@ -11,8 +11,8 @@ mod waiting;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::{Budget, Client, Demand};
-use crate::time::Timestamp;
+use super::{Budget, Demand};
+use crate::model::{Client, Timestamp};
 
 const START: Timestamp = Timestamp::from_secs(1_800_000_000);
 const SECOND: Duration = Duration::from_secs(1);

@@ -1,6 +1,5 @@
 //! The asynchronous side, on tokio's paused clock.
 
-use std::iter;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -9,7 +8,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
 use crate::admission::{Admission, Reservation};
-use crate::time::Clock;
+use crate::host::Clock;
+use crate::table::Listener as _;
 
 struct PausedClock(Instant);
 
@@ -127,12 +127,16 @@ async fn a_write_that_adds_nothing_passes_the_queue() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reset_replaces_what_is_held_and_keeps_the_waiters() {
+async fn a_new_place_in_the_ring_frees_what_was_kept_for_others_and_keeps_the_waiters() {
     let admission = &empty(HOUR);
-    let from_before = at_once(admission).unwrap();
+    admission.hold(3 * KILOBYTE, START + MINUTE);
     let (outcome, ()) = tokio::join!(biased; put(admission, 1, KILOBYTE), async {
-        admission.reset(budget(MINUTE), iter::once((3 * KILOBYTE, START + MINUTE)));
-        drop(from_before);
+        admission.reassign(budget(MINUTE));
     });
     assert_eq!(outcome, (30, true));
+
+    let admission = &empty(HOUR);
+    at_once(admission).unwrap().keep();
+    admission.reassign(budget(HOUR));
+    assert!(at_once(admission).is_some());
 }

@@ -12,7 +12,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::series::Series;
-use crate::Timestamp;
+use crate::model::{Blob, Timestamp};
 
 /// How long a value must stay missing to count as lost, if it is not due to expire sooner.
 const LOST_AFTER: Duration = Duration::from_secs(3600);
@@ -43,11 +43,20 @@ impl Ledger {
         Self { series, stored, missing, latencies_us, puts: 0, reads: 0, lost: 0 }
     }
 
+    pub(in crate::maintenance) fn encode(&self) -> Blob {
+        Blob(postcard::to_stdvec(self).expect("a ledger always encodes").into())
+    }
+
+    /// A release that changes the ledger costs the ring its totals, and nothing else.
+    pub(in crate::maintenance) fn decode(Blob(bytes): &Blob) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+
     pub(super) fn series(&self) -> Series {
         self.series
     }
 
-    pub(super) fn puts(&self) -> u64 {
+    pub(in crate::maintenance) fn puts(&self) -> u64 {
         self.puts
     }
 
@@ -135,7 +144,7 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Config;
+    use crate::host::Config;
 
     /// With ten-minute slots from time zero, slot 6 lives for a week and slot 7 for an hour.
     fn ledger() -> Ledger {

@@ -8,8 +8,9 @@ use rand::RngExt as _;
 use rand::rngs::StdRng;
 use serde::{Deserialize, Serialize};
 
-use crate::ring::MAX_SKEW;
-use crate::{Config, Put, ROW_OVERHEAD_BYTES, Timestamp};
+use crate::host::Config;
+use crate::model::{MAX_SKEW, ROW_OVERHEAD_BYTES, Timestamp};
+use crate::service::Put;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);

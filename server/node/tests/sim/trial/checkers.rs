@@ -144,7 +144,7 @@ fn may_undo(history: &History, remove: &Write, put: &Write) -> bool {
 impl World {
     /// Whether every row that is not about to expire is on exactly three disks, byte for byte.
     pub(crate) fn has_converged(&self) -> bool {
-        let lasting = Slot { keep_until: self.now() + Duration::from_secs(30), serial: 0 };
+        let lasting = Slot { forget_at: self.now() + Duration::from_secs(30), serial: 0 };
         let mut copies = BTreeMap::<_, usize>::new();
         for host in self.running() {
             self.hosts[host]

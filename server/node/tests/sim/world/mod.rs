@@ -66,7 +66,7 @@ impl World {
     /// Makes an empty host the first member of a ring.
     pub(crate) fn found_ring(&mut self, host: usize) {
         let Host { disk, clock, .. } = &self.hosts[host];
-        Node::found_ring(disk.clone(), &**clock, StdRng::from_rng(&mut self.rng)).unwrap();
+        Node::found_ring(disk.clone(), clock.clone(), StdRng::from_rng(&mut self.rng)).unwrap();
         disk.flush_now();
     }
 

@@ -1,0 +1,19 @@
+//! What a node is given by whoever runs it: settings, a disk, a network, a clock and chance.
+
+mod clock;
+mod config;
+mod dice;
+mod disk;
+mod memory;
+mod signal;
+mod store;
+mod transport;
+
+pub use clock::{Clock, SystemClock};
+pub use config::Config;
+pub(crate) use dice::Dice;
+pub(crate) use disk::{Disk, Stalled};
+pub use memory::MemoryStore;
+pub(crate) use signal::Signal;
+pub use store::{Flush, Slot, Store};
+pub use transport::{Peer, Transport, Unreachable};

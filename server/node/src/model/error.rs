@@ -1,0 +1,133 @@
+//! The ways in which a node says no.
+
+use std::time::Duration;
+
+use keyquay_protocol::{ErrorCode, Invalid, Problem};
+
+use super::{MAX_WATCHED_BYTES, MAX_WATCHED_VALUES, MAX_WATCHERS_PER_CLIENT};
+
+/// Why a request failed. Only after [`Error::OutcomeUnknown`] may anything have changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The request breaks a rule.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// A signed record is not authentic.
+    #[error("signature does not match the public key, key, seq, expires_at and value")]
+    BadSignature,
+    /// A signed record is outranked by the one stored.
+    #[error("seq must be above {current_seq}, the stored record's")]
+    StaleSequence {
+        /// The stored record's.
+        current_seq: u64,
+    },
+    /// A remove outranks the put.
+    #[error("{}", if *.blocked {
+        "this value was removed with an rm whose ttl has not ended"
+    } else {
+        "a remove of this value overtook the put; a retry will be stored"
+    })]
+    Removed {
+        /// A 2005 `rm` turns the put away for a while. Otherwise it lost a race, and a retry wins.
+        blocked: bool,
+    },
+    /// There is no room now.
+    #[error("there is no room for this write now; a smaller value or a shorter ttl needs less")]
+    OverCapacity {
+        /// When there may be.
+        retry_after: Duration,
+    },
+    /// The client has all the watches it may.
+    #[error("too many watches and waiting gets; a client may have {MAX_WATCHERS_PER_CLIENT}")]
+    TooManyWatchers,
+    /// A watched key holds more than a gateway will keep in memory.
+    #[error(
+        "key holds too much to watch; the limits are {MAX_WATCHED_VALUES} values and {} MiB",
+        MAX_WATCHED_BYTES >> 20
+    )]
+    TooLargeToWatch,
+    /// A watcher has not read its events, and the gateway no longer has them.
+    #[error("this watch fell too far behind its key; watch again to get the key as it is now")]
+    FellBehind,
+    /// What a get waits for might happen beyond its page.
+    #[error(
+        "the key holds more than this page, so the wait could miss a change; raise limit, or use \
+         order=newest with after"
+    )]
+    TooLargeToWait,
+    /// The operator has blocked the key.
+    #[error("the operator has blocked this key")]
+    Blocked,
+    /// The replicas could not be asked.
+    #[error("too few of the key's replicas can be reached; nothing was written")]
+    Unavailable,
+    /// The write was sent, and too few replicas answered.
+    #[error("too few of the key's replicas answered; the write may or may not be stored")]
+    OutcomeUnknown,
+}
+
+impl Error {
+    /// The code under which the JSON API reports it.
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Invalid(invalid) => invalid.code(),
+            Self::BadSignature => ErrorCode::BadSignature,
+            Self::StaleSequence { .. } => ErrorCode::StaleSequence,
+            Self::Removed { .. } => ErrorCode::Removed,
+            Self::OverCapacity { .. } => ErrorCode::OverCapacity,
+            Self::TooManyWatchers => ErrorCode::RateLimited,
+            Self::TooLargeToWatch | Self::TooLargeToWait => ErrorCode::TooLarge,
+            Self::Blocked => ErrorCode::Blocked,
+            Self::Unavailable | Self::FellBehind => ErrorCode::Unavailable,
+            Self::OutcomeUnknown => ErrorCode::OutcomeUnknown,
+        }
+    }
+
+    /// How long to wait before trying again, where waiting helps.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::OverCapacity { retry_after } => Some(*retry_after),
+            Self::TooManyWatchers => Some(Duration::from_secs(5)),
+            Self::Unavailable => Some(Duration::from_secs(1)),
+            _ => None,
+        }
+    }
+
+    /// For when the disk or the capacity is full, and the node cannot tell until when.
+    pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let mut problem = Self::new(error.code(), error.to_string());
+        if let Error::StaleSequence { current_seq } = error {
+            problem.current_seq = Some(current_seq);
+        }
+        problem
+    }
+}
+
+/// Why a store could not be opened as a node's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum OpenError {
+    /// A row does not decode.
+    #[error("a stored row is not in this release's format")]
+    UnreadableRow,
+    /// The identity and member list do not decode.
+    #[error("the stored identity and member list are not in this release's format")]
+    UnreadableState,
+    /// An empty node has a peer port and nobody to join.
+    #[error(transparent)]
+    NoRing(#[from] NoRing),
+    /// A ring is founded once.
+    #[error("it already belongs to a ring; start its node with `keyquay serve`")]
+    AlreadyFounded,
+}
+
+/// An empty node names no other. Were it to found a ring, it would say "empty" for every key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "this node is empty, and --join names no other node. To join a ring, give --join with the \
+     address of a member. To found a new one, first run `keyquay init` with this --data-dir"
+)]
+pub struct NoRing;

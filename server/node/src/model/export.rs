@@ -1,0 +1,117 @@
+//! A row as an export spells it. Users keep these files, so the names here never change.
+
+use keyquay_protocol::{Digest, Invalid, Key, PublicKey, Signature, SignedRecord, Value};
+use serde::{Deserialize, Serialize};
+
+use super::{Block, Body, Life, Plain, Row, Timestamp};
+
+/// One line of an export.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExportRow {
+    body: ExportBody,
+    key: Key,
+    stamp: Timestamp,
+    keep_until: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum ExportBody {
+    Plain {
+        secret_hash: Digest,
+        value_hash: Digest,
+        removed_at: Timestamp,
+        blocked_until: Timestamp,
+        lives: Vec<ExportLife>,
+        value: Option<Value>,
+    },
+    Immutable(Value),
+    Signed {
+        public_key: PublicKey,
+        key: Key,
+        seq: u64,
+        expires_at: u64,
+        value: Option<Value>,
+        signature: Signature,
+    },
+    Block {
+        stamp: Timestamp,
+        blocked: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct ExportLife {
+    stored_at: Timestamp,
+    expires_at: Timestamp,
+}
+
+impl From<Row> for ExportRow {
+    fn from(Row { body, key, stamp, keep_until }: Row) -> Self {
+        let body = match body {
+            Body::Plain(Plain {
+                secret_hash,
+                value_hash,
+                removed_at,
+                blocked_until,
+                lives,
+                value,
+            }) => {
+                let life = |Life { stored_at, expires_at }| ExportLife { stored_at, expires_at };
+                let lives = lives.into_iter().map(life).collect();
+                ExportBody::Plain {
+                    secret_hash,
+                    value_hash,
+                    removed_at,
+                    blocked_until,
+                    lives,
+                    value,
+                }
+            }
+            Body::Immutable(value) => ExportBody::Immutable(value),
+            Body::Signed(record) => {
+                let SignedRecord { public_key, key, seq, expires_at, value, signature, .. } =
+                    *record;
+                ExportBody::Signed { public_key, key, seq, expires_at, value, signature }
+            }
+            Body::Block(Block { stamp, blocked }) => ExportBody::Block { stamp, blocked },
+        };
+        Self { body, key, stamp, keep_until }
+    }
+}
+
+impl TryFrom<ExportRow> for Row {
+    type Error = Invalid;
+
+    fn try_from(ExportRow { body, key, stamp, keep_until }: ExportRow) -> Result<Self, Invalid> {
+        let body = match body {
+            ExportBody::Plain {
+                secret_hash,
+                value_hash,
+                removed_at,
+                blocked_until,
+                lives,
+                value,
+            } => {
+                let life = |ExportLife { stored_at, expires_at }| Life { stored_at, expires_at };
+                let lives = lives.into_iter().map(life).collect();
+                Body::Plain(Plain {
+                    secret_hash,
+                    value_hash,
+                    removed_at,
+                    blocked_until,
+                    lives,
+                    value,
+                })
+            }
+            ExportBody::Immutable(value) => Body::Immutable(value),
+            ExportBody::Signed { public_key, key, seq, expires_at, value, signature } => {
+                let record = SignedRecord::new(public_key, key, seq, expires_at, value, signature)?;
+                Body::Signed(Box::new(record))
+            }
+            ExportBody::Block { stamp, blocked } => Body::Block(Block { stamp, blocked }),
+        };
+        Ok(Self { body, key, stamp, keep_until })
+    }
+}

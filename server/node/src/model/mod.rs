@@ -1,0 +1,39 @@
+//! The nouns that every layer shares: rows and their merge, times, ranges, clients. No I/O.
+
+mod client;
+mod consistency;
+mod encoded;
+mod error;
+mod export;
+mod paging;
+mod plain;
+mod range;
+mod row;
+mod selection;
+#[cfg(test)]
+pub(crate) mod tests;
+mod time;
+
+pub use client::Client;
+pub(crate) use client::{Name, Network};
+pub use consistency::Consistency;
+pub use encoded::RowKinds;
+pub(crate) use encoded::{Blob, EncodedRow, UnknownKind};
+pub use error::{Error, NoRing, OpenError};
+pub use export::ExportRow;
+pub(crate) use paging::PageRoom;
+pub use paging::{CLASSIC_VALUE_BYTES, Cursor, Order, PageShape};
+pub(crate) use plain::{Life, NO_SECRET, Plain};
+pub(crate) use range::*;
+pub use row::ROW_OVERHEAD_BYTES;
+pub(crate) use row::{Block, Body, EntryId, LARGEST_ROW_BYTES, Row, RowId};
+pub(crate) use selection::{Position, Selection};
+pub use time::Timestamp;
+pub(crate) use time::{Cutoff, FAR_AHEAD, MAX_SKEW};
+
+/// The most watches and waiting gets that one client may have at a gateway.
+pub(crate) const MAX_WATCHERS_PER_CLIENT: usize = 128;
+
+/// The most values, and bytes of values, that a watched key may hold.
+pub(crate) const MAX_WATCHED_VALUES: usize = 10_000;
+pub(crate) const MAX_WATCHED_BYTES: usize = 4 << 20;

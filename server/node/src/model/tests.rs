@@ -1,0 +1,180 @@
+use std::time::Duration;
+
+use keyquay_protocol::{Digest, SigningKey, Value};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+pub(crate) fn seeded() -> Config {
+    const SEED: u64 = 2005;
+    println!("seed {SEED}");
+    Config { rng_seed: RngSeed::Fixed(SEED), failure_persistence: None, ..Config::default() }
+}
+
+pub(crate) fn at(seconds: u64) -> Timestamp {
+    Timestamp::from_secs(seconds)
+}
+
+fn life(stored_at: u64, expires_at: u64) -> Life {
+    Life { stored_at: at(stored_at), expires_at: at(expires_at) }
+}
+
+pub(crate) fn put(key: &str, value: &str, stored_at: u64, expires_at: u64) -> Row {
+    let value = Value::new(value).unwrap();
+    let id = (Digest::of("secret"), value.digest());
+    Row::plain(key.into(), Plain::put(id, value, life(stored_at, expires_at)))
+}
+
+pub(crate) fn remove(key: &str, value: &str, removed_at: u64, blocked_until: u64) -> Row {
+    let id = (Digest::of("secret"), Digest::of(value));
+    Row::plain(key.into(), Plain::remove(id, at(removed_at), at(blocked_until)))
+}
+
+fn signed(seq: u64, expires_at: u64, value: Option<&str>) -> Row {
+    let value = value.map(|text| Value::new(text).unwrap());
+    let record = SigningKey::from_seed([1; 32]).sign("k".into(), seq, expires_at, value).unwrap();
+    Row::signed(record, at(seq))
+}
+
+/// Few distinct times, so that ties are common; two values under one hash, as if SHA-1 collided.
+fn plain_rows() -> impl Strategy<Value = Row> + Clone {
+    let id = (NO_SECRET, NO_SECRET);
+    let write = prop_oneof![
+        3 => (1..8u64, 1..8u64, "[ab]").prop_map(move |(stamp, expiry, value)| {
+            Plain::put(id, Value::new(value).unwrap(), life(stamp, expiry))
+        }),
+        1 => (1..6u64, 0..5u64).prop_map(move |(stamp, block)| {
+            Plain::remove(id, at(stamp), at(block))
+        }),
+    ];
+    prop::collection::vec(write.prop_map(|plain| Row::plain("k".into(), plain)), 1..4)
+        .prop_map(|rows| rows.into_iter().reduce(Row::merge).unwrap())
+}
+
+fn three_accounts_of_one_entry() -> impl Strategy<Value = [Row; 3]> {
+    let signed = (1..4u64, 1..4u64, prop::option::of("[ab]"))
+        .prop_map(|(seq, expiry, value)| signed(seq, expiry, value.as_deref()));
+    let immutable = (1..4u64, 1..4u64)
+        .prop_map(|(stamp, expiry)| Row::immutable(Value::default(), at(stamp), at(expiry)));
+    let block = (1..4u64, any::<bool>())
+        .prop_map(|(stamp, blocked)| Row::block("k".into(), Block { stamp: at(stamp), blocked }));
+    prop_oneof![
+        8 => prop::array::uniform3(plain_rows()),
+        2 => prop::array::uniform3(signed),
+        1 => prop::array::uniform3(immutable),
+        1 => prop::array::uniform3(block),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 2000, ..seeded() })]
+
+    #[test]
+    fn the_merge_is_commutative([a, b, _] in three_accounts_of_one_entry()) {
+        prop_assert_eq!(a.clone().merge(b.clone()), b.merge(a));
+    }
+
+    #[test]
+    fn the_merge_is_associative([a, b, c] in three_accounts_of_one_entry()) {
+        prop_assert_eq!(a.clone().merge(b.clone()).merge(c.clone()), a.merge(b.merge(c)));
+    }
+
+    #[test]
+    fn the_merge_is_idempotent([a, _, _] in three_accounts_of_one_entry()) {
+        prop_assert_eq!(a.clone().merge(a.clone()), a);
+    }
+}
+
+#[test]
+fn a_late_remove_takes_the_long_life_before_it_and_leaves_the_short_one_after() {
+    let both = put("k", "v", 1, 100).merge(put("k", "v", 3, 10));
+    assert_eq!((both.stamp, both.expires_at()), (at(3), at(100)));
+    let row = both.merge(remove("k", "v", 2, 0));
+    assert_eq!((row.expires_at(), row.keep_until), (at(10), at(100)));
+}
+
+#[test]
+fn a_remove_wins_a_tie_and_frees_the_value() {
+    assert_eq!(put("k", "v", 5, 100).merge(remove("k", "v", 5, 0)).value(), None);
+}
+
+#[test]
+fn a_block_turns_away_only_the_puts_stamped_within_it() {
+    assert!(!put("k", "v", 6, 100).merge(remove("k", "v", 5, 7)).is_live(at(8)));
+    assert!(put("k", "v", 8, 100).merge(remove("k", "v", 5, 7)).is_live(at(8)));
+}
+
+#[test]
+fn a_short_lived_signed_record_outlasts_the_one_it_replaced() {
+    let row = signed(1, 100, Some("old")).merge(signed(2, 10, Some("new")));
+    assert_eq!((row.expires_at(), row.keep_until), (at(10), at(100)));
+}
+
+#[test]
+fn only_rows_that_writes_could_have_made_pass_the_check() {
+    let blocked_put = put("k", "v", 6, 100).merge(remove("k", "v", 5, 7));
+    for row in [put("k", "v", 1, 9), blocked_put, signed(1, 9, Some("v")), signed(2, 9, None)] {
+        assert_eq!(row.check(), Ok(()), "{row:?}");
+    }
+    let wrong_hash = Plain::put((NO_SECRET, NO_SECRET), Value::default(), life(1, 9));
+    for row in [
+        Row::plain("k".into(), wrong_hash),
+        Row { keep_until: at(5), ..put("k", "v", 1, 9) },
+        Row { key: "elsewhere".into(), ..signed(1, 9, Some("v")) },
+    ] {
+        assert!(row.check().is_err(), "{row:?}");
+    }
+}
+
+#[test]
+fn every_kind_of_row_is_stored_as_in_format_1() {
+    let two_lives = put("k", "v", 3, 9).merge(put("k", "v", 4, 8)).merge(remove("k", "v", 1, 2));
+    let rows = [
+        (0, two_lives),
+        (0, remove("k", "v", 1, 2)),
+        (1, Row::immutable(Value::new("v").unwrap(), at(1), at(2))),
+        (2, signed(1, 2, Some("v"))),
+        (2, signed(1, 2, None)),
+        (3, Row::block("k".into(), Block { stamp: at(1), blocked: true })),
+    ];
+    let pinned: Vec<&str> = include_str!("format-1-rows.hex").lines().collect();
+    assert_eq!(pinned.len(), rows.len());
+    for ((kind, row), pinned) in rows.into_iter().zip(pinned) {
+        let encoded = row.encode();
+        assert_eq!((encoded.as_bytes()[0], &*hex::encode(encoded.as_bytes())), (kind, pinned));
+        assert_eq!(RowKinds::ALL.decode(&encoded).as_ref(), Ok(&row));
+        assert_eq!(RowKinds(kind).decode(&encoded), Err(UnknownKind));
+        assert_eq!(Row::try_from(ExportRow::from(row.clone())), Ok(row));
+    }
+}
+
+#[test]
+fn a_life_tells_its_length_only_if_its_stamp_was_the_time() {
+    let (now, minute) = (at(100_000), Duration::from_secs(60));
+    let row = |stamp| {
+        let plain =
+            Plain::put((NO_SECRET, NO_SECRET), Value::default(), Life::new(now, stamp, minute));
+        Row::plain("k".into(), plain)
+    };
+    for stamp in [now, now.next(), now + Duration::from_secs(1)] {
+        assert_eq!(row(stamp).after_being_held(minute - Duration::from_millis(1)), None);
+        assert_eq!(row(stamp).after_being_held(at(61).since(at(0))).unwrap().value(), None);
+        assert!((at(59)..=at(60)).contains(&row(stamp).expires_by(at(0))));
+    }
+    for pushed_ahead in [now + Duration::from_secs(30), now + minute, now + 2 * minute] {
+        assert_eq!(row(pushed_ahead).after_being_held(100 * minute), None);
+        assert_eq!(row(pushed_ahead).expires_by(now).as_secs(), (now + minute).as_secs());
+    }
+}
+
+#[test]
+fn a_crowd_of_puts_with_falling_ttls_leaves_a_row_that_fits_the_store_and_an_import() {
+    let value = "v".repeat(Value::MAX_BYTES);
+    let puts = (1..200).map(|turn| put("k", &value, 1_800_000_000 + turn, 1_900_000_000 - turn));
+    let row = puts.clone().reduce(Row::merge).unwrap();
+    assert_eq!((row.stamp, row.expires_at()), (at(1_800_000_199), at(1_899_999_999)));
+    assert_eq!(puts.rev().reduce(Row::merge).unwrap(), row);
+    assert!(row.encode().as_bytes().len() < 7 << 10);
+    assert_eq!(row.check(), Ok(()));
+}

@@ -1,0 +1,108 @@
+//! Clocks that are wrong for a while, and then right again.
+
+use std::time::Duration;
+
+use keyquay_node::{Config, Consistency, Query};
+use tokio::time::sleep;
+
+use crate::world::{World, caller, put, remove, values};
+
+const DAY_MS: i64 = 86_400_000;
+
+/// A lone node that put `fast` for a minute and `long` for an hour, while its clock was a day ahead.
+async fn once_fast() -> World {
+    let mut world = World::ring(1, 1, Config::default()).await;
+    world.crash(0);
+    world.hosts[0].clock.set_offset(DAY_MS);
+    world.start(0);
+    world.node(0).put(&caller(), put("fast", "v", 60)).await.unwrap();
+    world.node(0).put(&caller(), put("long", "v", 3600)).await.unwrap();
+    world.crash(0);
+    world.hosts[0].clock.set_offset(0);
+    world.start(0);
+    world
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_was_once_fast_spoils_neither_repair_nor_an_export() {
+    let mut world = once_fast().await;
+    (0..2).for_each(|_| _ = world.add(&[0]));
+    world.settle().await;
+    world.crash(2);
+    for index in 0..200 {
+        world.node(0).put(&caller(), put(&index.to_string(), "v", 600)).await.unwrap();
+    }
+    world.node(0).remove(&caller(), remove("long", "v", None)).await.unwrap();
+    world.start(2);
+    world.until("repair has caught up", 15, |world| world.copies() == 3 * 201).await;
+
+    let target = World::ring(2, 1, Config::default()).await;
+    let mut export = world.node(0).export(Consistency::Quorum);
+    while let Some(rows) = export.next().await.unwrap() {
+        for row in rows {
+            target.node(0).import(row, Consistency::Quorum).await.unwrap().unwrap();
+        }
+    }
+    assert_eq!(target.copies(), 201);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_put_by_a_fast_clock_lives_for_its_ttl_and_a_refresh_for_its_own() {
+    let world = once_fast().await;
+    let node = world.node(0);
+    let page = node.get(&caller(), &Query::new("fast".into())).await.unwrap();
+    assert_eq!(page.entries[0].ttl(world.now()), 60);
+    sleep(Duration::from_secs(59)).await;
+    assert_eq!(values(&node, "fast").await, ["v"]);
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!(values(&node, "fast").await, [""; 0]);
+
+    assert_eq!(node.put(&caller(), put("long", "v", 5000)).await.unwrap().ttl, 5000);
+    sleep(Duration::from_secs(4990)).await;
+    assert_eq!(values(&node, "long").await, ["v"]);
+    sleep(Duration::from_secs(11)).await;
+    assert_eq!(values(&node, "long").await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_step_of_the_clock_erases_anything_at_once() {
+    for (size, days, restarts) in [(1, 8, false), (1, 8, true), (3, 8, false), (1, -8, true)] {
+        let mut world = World::ring(1, size, Config::default()).await;
+        world.node(0).put(&caller(), put("k", "v", 3600)).await.unwrap();
+        for (offset_ms, seconds) in [(days * DAY_MS, 300), (0, 30)] {
+            world.hosts.iter().for_each(|host| host.clock.set_offset(offset_ms));
+            if restarts {
+                world.crash(0);
+                world.start(0);
+            }
+            sleep(Duration::from_secs(seconds)).await;
+        }
+        assert_eq!(values(&world.node(0), "k").await, ["v"], "{size} nodes, {days} days");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_lasts_is_believed() {
+    let world = World::ring(1, 1, Config::default()).await;
+    world.node(0).put(&caller(), put("k", "v", 3600)).await.unwrap();
+    world.hosts[0].clock.set_offset(DAY_MS);
+    assert_eq!(values(&world.node(0), "k").await, [""; 0]);
+    world.until("it is erased", 605, |world| world.node(0).status().stored_bytes == 0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_restarts_with_its_clock_set_back_starts_no_storm() {
+    let bytes_after_restart = async |offset_ms| {
+        let mut world = World::ring(1, 3, Config::default()).await;
+        sleep(Duration::from_secs(10)).await;
+        world.crash(2);
+        sleep(Duration::from_secs(10)).await;
+        world.hosts[2].clock.set_offset(offset_ms);
+        let before = world.network.bytes_sent();
+        world.start(2);
+        sleep(Duration::from_secs(30)).await;
+        world.network.bytes_sent() - before
+    };
+    let (right, set_back) = (bytes_after_restart(0).await, bytes_after_restart(-3_600_000).await);
+    assert!(set_back < 2 * right, "{set_back} bytes against {right}");
+}
