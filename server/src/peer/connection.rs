@@ -29,9 +29,6 @@ const FRAMES_PER_TURN: usize = 256;
 /// Calls worked on at once. Any more get no reply.
 const MAX_ANSWERS: usize = 1 << 15;
 
-/// Answers wait while this much is queued, so a member that reads slowly costs little memory.
-const PAUSE_BYTES: usize = 4 << 20;
-
 /// A buffer that has grown past this is not kept for reuse.
 const KEPT_BUFFER_BYTES: usize = 128 << 10;
 
@@ -215,19 +212,17 @@ impl<E: Endpoint> Connection<'_, E> {
         if answers.is_empty() {
             return false;
         }
-        let mut queued_bytes = self.link.begin_answering();
-        while queued_bytes < PAUSE_BYTES
-            && let Poll::Ready(Some((id, reply))) = answers.poll_next_unpin(cx)
-        {
+        let mut has_room = self.link.begin_answering();
+        while has_room && let Poll::Ready(Some((id, reply))) = answers.poll_next_unpin(cx) {
             self.withdrawals.remove(&id);
             if let Some(reply) = reply {
-                queued_bytes = self.link.reply(id, &reply);
+                has_room = self.link.reply(id, &reply);
             }
         }
         if answers.is_empty() {
             self.link.end_answering();
         }
-        queued_bytes >= PAUSE_BYTES
+        !has_room
     }
 
     /// Takes what the link has queued, after letting the other ready tasks add to it. Otherwise the

@@ -13,17 +13,21 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use tokio::sync::oneshot;
 
-use super::frame::{self, CallId, Header};
+use super::backlog::Backlog;
+use super::frame::{self, CallId, Header, Oversized};
 
-/// Past either of these, calls fail and notices are dropped.
-const MAX_QUEUED_BYTES: usize = 32 << 20;
+/// Past this, or when the backlog has no room, calls fail and notices are dropped.
 const MAX_CALLS: usize = 1 << 16;
+
+/// Answers wait while this much is queued, so a member that reads slowly costs little memory.
+const PAUSE_BYTES: usize = 1 << 20;
 
 /// `R` is the type of a reply.
 pub(super) struct Link<R>(Mutex<State<R>>);
 
 struct State<R> {
     queued: Vec<u8>,
+    backlog: Arc<Backlog>,
     /// The connection's task, while it has nothing to send.
     sleeper: Option<Waker>,
     last_call: CallId,
@@ -44,9 +48,10 @@ pub(super) struct Outlook {
 }
 
 impl<R> Link<R> {
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(backlog: &Arc<Backlog>) -> Arc<Self> {
         Arc::new(Self(Mutex::new(State {
             queued: Vec::new(),
+            backlog: Arc::clone(backlog),
             sleeper: None,
             last_call: CallId::default(),
             calls: HashMap::new(),
@@ -108,7 +113,7 @@ impl<R> Link<R> {
         let mut state = self.0.lock();
         state.is_closed = true;
         state.is_answering = false;
-        state.queued = Vec::new();
+        state.swap_queued(&mut Vec::new());
         let calls = mem::take(&mut state.calls);
         drop(state);
         drop(calls);
@@ -126,14 +131,14 @@ impl<R> Link<R> {
         self.0.lock().push(header);
     }
 
-    /// Queues a reply, and returns the bytes now queued.
-    pub(super) fn reply(&self, id: CallId, reply: &impl Serialize) -> usize {
+    /// Queues a reply, and says whether there is room for more.
+    pub(super) fn reply(&self, id: CallId, reply: &impl Serialize) -> bool {
         let mut state = self.0.lock();
-        if let Err(error) = frame::append(&mut state.queued, &(Header::Reply(id), reply)) {
+        if let Err(error) = state.append(&(Header::Reply(id), reply)) {
             tracing::error!(%error, "cannot reply to a peer");
             state.push(Header::NoReply(id));
         }
-        state.queued.len()
+        state.has_room_for_replies()
     }
 
     /// Hands a caller its outcome, unless it has given up.
@@ -148,11 +153,11 @@ impl<R> Link<R> {
         self.0.lock().unheard = 0;
     }
 
-    /// Returns the bytes queued.
-    pub(super) fn begin_answering(&self) -> usize {
+    /// Says whether there is room for a reply.
+    pub(super) fn begin_answering(&self) -> bool {
         let mut state = self.0.lock();
         state.is_answering = true;
-        state.queued.len()
+        state.has_room_for_replies()
     }
 
     pub(super) fn end_answering(&self) {
@@ -161,7 +166,7 @@ impl<R> Link<R> {
 
     /// Exchanges the queue for `empty`.
     pub(super) fn take_queued(&self, empty: &mut Vec<u8>) {
-        mem::swap(&mut self.0.lock().queued, empty);
+        self.0.lock().swap_queued(empty);
     }
 
     /// If nothing is queued, `waker` is woken when something is.
@@ -179,11 +184,13 @@ impl<R> Link<R> {
 
 impl<R> State<R> {
     fn offer(&mut self, header: Header, body: &impl Serialize) -> Result<(), Unreachable> {
-        if self.is_closed || self.queued.len() >= MAX_QUEUED_BYTES || self.calls.len() >= MAX_CALLS
+        if self.is_closed
+            || !self.backlog.has_room_for(self.queued.len())
+            || self.calls.len() >= MAX_CALLS
         {
             return Err(Unreachable);
         }
-        frame::append(&mut self.queued, &(header, body)).map_err(|error| {
+        self.append(&(header, body)).map_err(|error| {
             tracing::error!(%error, "cannot send to a peer");
             Unreachable
         })?;
@@ -192,7 +199,29 @@ impl<R> State<R> {
     }
 
     fn push(&mut self, header: Header) {
-        frame::append(&mut self.queued, &header).expect("a header fits in a frame");
+        self.append(&header).expect("a header fits in a frame");
+    }
+
+    fn append(&mut self, message: &impl Serialize) -> Result<(), Oversized> {
+        let before = self.queued.len();
+        frame::append(&mut self.queued, message)?;
+        self.backlog.resize(before, self.queued.len());
+        Ok(())
+    }
+
+    fn swap_queued(&mut self, empty: &mut Vec<u8>) {
+        self.backlog.resize(self.queued.len(), 0);
+        mem::swap(&mut self.queued, empty);
+    }
+
+    fn has_room_for_replies(&self) -> bool {
+        self.queued.len() < PAUSE_BYTES && self.backlog.has_room_for(self.queued.len())
+    }
+}
+
+impl<R> Drop for State<R> {
+    fn drop(&mut self) {
+        self.swap_queued(&mut Vec::new());
     }
 }
 

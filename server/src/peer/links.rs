@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::Endpoint;
+use super::backlog::Backlog;
 use super::greeting::{GREETING_TIME, Identity};
 use super::link::Link;
 use super::refusal::LastRefusal;
@@ -23,6 +24,7 @@ pub(crate) struct Links<E: Endpoint> {
     table: RwLock<HashMap<NodeId, Line<E::Reply>>>,
     /// Holds at most one dial for each member, and the node's few discoveries.
     jobs: mpsc::UnboundedSender<Job<E::Reply>>,
+    backlog: Arc<Backlog>,
     pub(super) last_refusal: LastRefusal,
 }
 
@@ -62,8 +64,13 @@ impl<R> Line<R> {
 }
 
 impl<E: Endpoint> Links<E> {
-    pub(super) fn new(jobs: mpsc::UnboundedSender<Job<E::Reply>>) -> Self {
-        Self { table: RwLock::default(), jobs, last_refusal: LastRefusal::default() }
+    pub(super) fn new(jobs: mpsc::UnboundedSender<Job<E::Reply>>, queue_bytes: usize) -> Self {
+        Self {
+            table: RwLock::default(),
+            jobs,
+            backlog: Backlog::new(queue_bytes),
+            last_refusal: LastRefusal::default(),
+        }
     }
 
     pub(super) fn call(
@@ -112,7 +119,7 @@ impl<E: Endpoint> Links<E> {
         }
         let mut table = self.table.write();
         if table.get(&to.id).is_none_or(|line| line.needs_dial(to)) {
-            let link = Link::new();
+            let link = Link::new(&self.backlog);
             let address = to.address.to_owned();
             self.jobs.send(Job::Dial { member: to.id, address, link: link.clone() }).ok()?;
             table.insert(to.id, Line::Dialling(link));
@@ -140,15 +147,15 @@ impl<E: Endpoint> Links<E> {
             Some(Line::Open { peer: known, is_preferred: true, since, .. })
                 if *known == peer && !is_preferred && since.elapsed() < GREETING_TIME =>
             {
-                let spare = Link::new();
+                let spare = Link::new(&self.backlog);
                 spare.retire();
                 return spare;
             }
             Some(Line::Open { link: replaced, .. }) => {
                 replaced.retire();
-                Link::new()
+                Link::new(&self.backlog)
             }
-            Some(Line::Resting { .. }) | None => Link::new(),
+            Some(Line::Resting { .. }) | None => Link::new(&self.backlog),
         };
         let since = Instant::now();
         table.insert(peer.id, Line::Open { link: Arc::clone(&link), peer, is_preferred, since });

@@ -5,6 +5,7 @@
 //! [`Switchboard`] dials, the two ends [greet](greeting) each other, and from then on one task runs
 //! the [`connection`]: it sends what the link has queued, and answers what comes in.
 
+mod backlog;
 mod connection;
 mod frame;
 mod greeting;

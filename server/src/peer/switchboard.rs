@@ -50,9 +50,19 @@ struct Exchange<E: Endpoint> {
 }
 
 impl<E: Endpoint> Switchboard<E> {
-    pub(crate) fn new(secret: &ClusterSecret, terms: Terms) -> anyhow::Result<Self> {
+    /// The queues to all the members may take `queue_bytes` between them.
+    pub(crate) fn new(
+        secret: &ClusterSecret,
+        terms: Terms,
+        queue_bytes: usize,
+    ) -> anyhow::Result<Self> {
         let (sender, jobs) = mpsc::unbounded_channel();
-        Ok(Self { links: Arc::new(Links::new(sender)), jobs, tls: Tls::new(secret)?, terms })
+        Ok(Self {
+            links: Arc::new(Links::new(sender, queue_bytes)),
+            jobs,
+            tls: Tls::new(secret)?,
+            terms,
+        })
     }
 
     pub(crate) fn links(&self) -> Arc<Links<E>> {

@@ -39,6 +39,11 @@ impl Budget {
         self.bytes / 8 * 5 / CONNECTION_BYTES
     }
 
+    /// For the queues to peers. Each may be matched by as much again that is being sent.
+    pub(crate) fn for_peers(self) -> usize {
+        self.bytes / 8
+    }
+
     /// Kept apart for pages being read, so that they go on however much is held.
     pub(super) fn for_reads(self) -> usize {
         self.bytes / 4

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::future::OptionFuture;
 use keyquay_node::{Node, Stopped, Store, SystemClock};
 use keyquay_protocol::NodeId;
 use tokio::net::TcpListener;
@@ -65,7 +66,10 @@ impl Running {
 
         let mut config = settings.node.clone();
         config.public_url = public_url.clone().unwrap_or_default();
-        let ring = peers.as_ref().map(|peers| prepare_ring(peers, &mut config)).transpose()?;
+        let ring = peers
+            .as_ref()
+            .map(|peers| prepare_ring(peers, settings.budget, &mut config))
+            .transpose()?;
         let transport = match &ring {
             Some((switchboard, _)) => switchboard.links(),
             None => peer::alone(),
@@ -197,9 +201,14 @@ impl Running {
         &self.addresses
     }
 
-    /// Resolves when the node has left its ring for good, or its background work has failed.
+    /// Resolves when the node has left its ring for good, or any of its tasks has failed.
     pub(crate) async fn finished(&mut self) -> anyhow::Result<()> {
-        Ok((&mut self.upkeep).await.context("the node's background work has failed")??)
+        let peers = OptionFuture::from(self.ring.as_mut().map(|(_, switchboard)| switchboard));
+        tokio::select! {
+            ended = &mut self.upkeep => Ok(ended.context("the node's background work has failed")??),
+            Some(ended) = peers => ended.context("the peer port has failed"),
+            Some(ended) = self.listeners.join_next() => ended.context("a listener has failed"),
+        }
     }
 
     /// Goes on serving for `delay` with `/readyz` failing, so that a load balancer can notice. Then
@@ -238,11 +247,12 @@ pub(crate) fn found_ring(data_dir: &Path) -> anyhow::Result<NodeId> {
 /// Binds the peer port, and tells `config` how the node is reached and whom it joins.
 fn prepare_ring(
     peers: &PeerSettings,
+    budget: Budget,
     config: &mut keyquay_node::Config,
 ) -> anyhow::Result<(Switchboard<Node>, Port)> {
     let port = Port::bind("--peer-listen", &peers.listen)?;
     config.peer_address = Some(port.advertised(peers.advertise.as_ref())?);
     config.seeds = peers.join.iter().map(ToString::to_string).collect();
     let terms = Terms { replicas: config.replicas, max_ttl: config.max_ttl };
-    Ok((Switchboard::new(&peers.secret, terms)?, port))
+    Ok((Switchboard::new(&peers.secret, terms, budget.for_peers())?, port))
 }

@@ -93,6 +93,17 @@ async fn calls_fail_at_once_when_too_much_is_queued() {
 }
 
 #[tokio::test]
+async fn queues_share_one_limit_and_long_ones_do_not_shut_out_a_short_one() {
+    let a = Member::start(1).await;
+    let message = Ask::Echo(vec![0; 1 << 20].into());
+    let queued_mib = |id| {
+        let to = Peer { id: NodeId::from_bytes([id; 20]), address: &a.address };
+        (0..).take_while(|_| a.links.call(to, &message).now_or_never().is_none()).count()
+    };
+    assert_eq!([2, 3, 4, 5, 6, 7, 8, 9].map(queued_mib), [32, 16, 8, 4, 2, 1, 1, 1]);
+}
+
+#[tokio::test]
 async fn giving_up_on_a_call_stops_the_work_only_if_it_may_queue() {
     let (a, b) = pair().await;
     drop(a.links.call(b.peer(), &WAIT));

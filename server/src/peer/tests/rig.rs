@@ -120,7 +120,7 @@ impl Member {
             heard: Mutex::default(),
             addresses: Mutex::default(),
         });
-        let switchboard = Switchboard::new(&secret(), terms()).unwrap();
+        let switchboard = Switchboard::new(&secret(), terms(), 64 << 20).unwrap();
         let ((listener, direct_address), (plug, address)) = (listen().await, listen().await);
         let (links, cable) = (switchboard.links(), Arc::new(Cable::default()));
         let tasks = [
