@@ -5,7 +5,7 @@
 //! then recovers is checked too, against the tallies.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 use std::{io, thread};
 
@@ -70,7 +70,9 @@ fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Databas
     match if_found(File::open(sled.join(LOG_FILE)))? {
         Some(file) if file.metadata()?.len() > 0 => {
             forget_cached_pages(&file)?;
-            check(&Log::new(file)?, acknowledged)?;
+            let log = Log::new(file)?;
+            ensure!(log.has_last_synced_segment(snapshot_bytes(&sled)?), Damage::lost_tail());
+            check(&log, acknowledged)?;
         }
         _ => {
             // Each of these is made only after the log.
@@ -81,6 +83,13 @@ fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Databas
         }
     }
     open_in_sled(&sled, cache_bytes, acknowledged)
+}
+
+/// How much of the log sled's latest snapshot covers, which its name says.
+fn snapshot_bytes(sled: &Path) -> io::Result<u64> {
+    let covered = |name: &str| u64::from_str_radix(name.strip_prefix("snap.")?, 16).ok();
+    let files = fs::read_dir(sled)?.flatten();
+    Ok(files.filter_map(|file| covered(file.file_name().to_str()?)).max().unwrap_or(0))
 }
 
 /// After a failed sync, Linux may go on serving pages that it never wrote. A node that built on

@@ -95,6 +95,13 @@ impl Log {
         place.segment * SEGMENT + place.offset % SEGMENT < self.synced_bytes
     }
 
+    /// Whether the segment is there at which sled starts to look for the end of the log. Without
+    /// it, sled takes every later one for torn. A snapshot of `snapshot_bytes` can stand in for it.
+    pub(super) fn has_last_synced_segment(&self, snapshot_bytes: u64) -> bool {
+        self.synced_bytes <= snapshot_bytes
+            || self.segments.iter().any(|(start, _)| start.segment == self.synced_bytes / SEGMENT)
+    }
+
     /// Shows `visit` the whole log, in the order in which it was written.
     pub(super) fn read(&self, mut visit: impl FnMut(Place, Entry)) {
         for (start, has_header) in &self.segments {

@@ -85,6 +85,22 @@ async fn a_damaged_log_opens_whole_or_not_at_all_and_a_flipped_bit_costs_few_row
 }
 
 #[tokio::test]
+async fn a_log_that_lacks_a_whole_segment_keeps_the_others_for_salvage() {
+    let (original, rows) = well_used().await;
+    let segments = fs::read(original.path().join("sled/db")).unwrap().len().div_ceil(SEGMENT_BYTES);
+    for segment in 0..segments {
+        let image = crash_image(original.path());
+        edit(image.path(), "db", |log| log.chunks_mut(SEGMENT_BYTES).nth(segment).unwrap().fill(0));
+        let rows_left = || salvage(image.path(), tempdir().unwrap().path()).unwrap().rows;
+        let before = rows_left();
+        match rows_in(image.path()) {
+            Some(found) => assert!(found == rows, "segment {segment}"),
+            None => assert!(rows_left() >= before, "segment {segment}"),
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_log_that_is_deleted_or_replaced_by_an_older_one_is_refused() {
     let directory = tempdir().unwrap();
     let store = open(directory.path()).unwrap();
