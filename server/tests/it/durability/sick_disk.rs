@@ -4,8 +4,51 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
+use futures_util::{StreamExt, stream};
+use reqwest::Method;
+
 use super::{Mount, Strace, Values};
-use crate::harness::Process;
+use crate::harness::{Answer, Process, eventually};
+
+const HANG: &[&str] = &["-e", "fdatasync", "-e", "inject=fdatasync:delay_enter=1000s"];
+
+/// With so small a cache, gets read pages that were evicted while their sync was hanging.
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn a_node_whose_sync_hangs_says_that_it_is_not_ready_and_still_stops() {
+    let mut node = Process::start(&["--cache", "8KiB"]).await;
+    let values = &Values::new(&node, 6000);
+    let keys = values.fill(3000).await;
+    let scratch = tempfile::tempdir().unwrap();
+    let strace = Strace::attach(&node, &scratch.path().join("trace"), HANG).await;
+
+    let load = stream::iter(keys.iter().rev().cycle()).enumerate().for_each_concurrent(
+        256,
+        async |(turn, key)| {
+            if turn % 16 == 0 {
+                assert_ne!(values.put(&format!("new-{turn}")).await, Some(200));
+            } else {
+                Answer::if_any(values.api.request(Method::GET, &format!("/v1/keys/{key}"))).await;
+            }
+        },
+    );
+    let is_unready = eventually("/readyz gives the reason", || async {
+        let answer = node.get("/readyz").await;
+        (answer.status == 503 && answer.text.contains("disk")).then_some(())
+    });
+    tokio::select! {
+        () = load => unreachable!("the keys go round for ever"),
+        () = is_unready => {}
+    }
+
+    node.signal(rustix::process::Signal::TERM);
+    node.logs("the disk has not taken the last writes").await;
+    // The thread that it holds cannot end before it lets go.
+    drop(strace);
+    assert_eq!(node.wait().code(), Some(1));
+    node.restart().await;
+    assert_eq!(Values::new(&node, 6000).count_held(&keys).await, keys.len());
+}
 
 #[tokio::test]
 #[ignore = "needs strace"]
