@@ -226,3 +226,46 @@ tests:
         exp_alerts:
           - exp_labels: { job: keyquay, outcome: over_capacity, severity: warning }
             exp_annotations: { summary: "keyquay refuses more than one put a second for want of room." }
+
+  - name: a ring that is short of room says so once, however many nodes repeat it
+    interval: 1m
+    input_series:
+      - series: keyquay_members_short_of_room{job="keyquay", instance="a"}
+        values: 0 1 1 0 2x10
+      - series: keyquay_members_short_of_room{job="keyquay", instance="b"}
+        values: 0 1 1 0 2x10
+    alert_rule_test:
+      - { alertname: KeyquayShortOfRoom, eval_time: 7m }
+      - alertname: KeyquayShortOfRoom
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: keyquay, severity: warning }
+            exp_annotations: { summary: "keyquay has no room for copies that it lacks." }
+
+  - name: a member may wait out --replace-after, and any other reason to keep it is named
+    interval: 1m
+    input_series:
+      - series: keyquay_members_not_retired{job="keyquay", instance="a", reason="not_due"}
+        values: 1x29 0x30
+      - series: keyquay_members_not_retired{job="keyquay", instance="a", reason="might_lose_writes"}
+        values: 0x29 1x30
+    alert_rule_test:
+      - { alertname: KeyquayMemberNotRetired, eval_time: 29m }
+      - alertname: KeyquayMemberNotRetired
+        eval_time: 46m
+        exp_alerts:
+          - exp_labels: { job: keyquay, reason: might_lose_writes, severity: warning }
+            exp_annotations: { summary: "keyquay cannot retire a member that is down: might_lose_writes." }
+
+  - name: an upgrade has an hour to finish
+    interval: 1m
+    input_series:
+      - series: keyquay_members_outdated{job="keyquay", instance="a"}
+        values: 2x20 1x50
+    alert_rule_test:
+      - { alertname: KeyquayUpgradeUnfinished, eval_time: 59m }
+      - alertname: KeyquayUpgradeUnfinished
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { job: keyquay, severity: warning }
+            exp_annotations: { summary: "keyquay runs releases that cannot repair each other's copies." }

@@ -80,6 +80,27 @@ groups:
         annotations:
           summary: "Some keys of {{ $labels.job }} have too few copies."
 
+      - alert: KeyquayShortOfRoom
+        expr: max by (job) (keyquay_members_short_of_room) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} has no room for copies that it lacks."
+
+      - alert: KeyquayMemberNotRetired
+        expr: max by (job, reason) (keyquay_members_not_retired{reason!="not_due"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} cannot retire a member that is down: {{ $labels.reason }}."
+
+      - alert: KeyquayUpgradeUnfinished
+        expr: max by (job) (keyquay_members_outdated) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} runs releases that cannot repair each other's copies."
+
       - alert: KeyquayLeaderInDoubt
         expr: sum by (job) (keyquay_leader) != 1
         for: 5m

@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use keyquay_node::Timestamp;
-use keyquay_protocol::json::{CanaryReport, Census};
+use keyquay_protocol::json::{CanaryReport, Census, CensusMember, NotRetired};
 use prometheus_client::encoding::prometheus_text::{CONTENT_TYPE, encode};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
@@ -68,9 +68,35 @@ impl Scrape {
         self.gauge("census_age_seconds", "How long ago the census was taken", age_secs);
         let short = census.under_replicated_ranges as u64;
         self.gauge("under_replicated_ranges", "Ranges of keys that are short of copies", short);
+        self.members(&census.members);
         if let Some(canary) = &census.canary {
             self.canary(canary);
         }
+    }
+
+    fn members(&mut self, members: &[CensusMember]) {
+        let count = |is_so: &dyn Fn(&CensusMember) -> bool| {
+            members.iter().filter(|member| is_so(member)).count() as u64
+        };
+        let full = count(&|member| member.short_of_room);
+        self.gauge("members_short_of_room", "Members with no room for copies that they lack", full);
+
+        let most_kinds = members.iter().map(|member| member.row_kinds).max();
+        let behind = count(&|member| member.up && Some(member.row_kinds) < most_kinds);
+        self.gauge("members_outdated", "Members that know fewer kinds of row than another", behind);
+
+        let not_retired = Family::<_, Gauge<u64, AtomicU64>>::default();
+        for (label, reason) in [
+            ("not_due", NotRetired::NotDue),
+            ("no_majority", NotRetired::NoMajority),
+            ("might_lose_writes", NotRetired::MightLoseWrites),
+            ("copying", NotRetired::Copying),
+        ] {
+            let members = count(&|member| member.not_retired == Some(reason));
+            not_retired.get_or_create(&[("reason", label)]).set(members);
+        }
+        let help = "Members that are down, by why they keep their place";
+        self.0.register("members_not_retired", help, not_retired);
     }
 
     fn canary(&mut self, canary: &CanaryReport) {

@@ -27,11 +27,8 @@ pub(crate) const MAX_BATCH_BYTES: usize = 1 << 20;
 /// What to do without a majority of a key's replicas.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Level {
-    /// Fail
     Quorum,
-    /// Go on with those that answer, and warn
     Available,
-    /// Read from as few as one; a write still needs a majority
     One,
 }
 

@@ -25,7 +25,8 @@ pub(super) struct Args {
     /// The file that holds the node's admin token
     #[arg(long, global = true, env = "KEYQUAY_ADMIN_TOKEN_FILE", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
-    /// What block, unblock, export and import do without a majority of a key's replicas
+    /// Without a majority of a key's replicas, quorum fails and available goes on; with one, an
+    /// export also passes over keys that have no replica left
     #[arg(long, global = true, value_name = "LEVEL", default_value = "quorum", ignore_case = true)]
     consistency: Level,
     #[command(subcommand)]

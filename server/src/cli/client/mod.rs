@@ -112,7 +112,8 @@ struct Connection {
     /// How many more times to go round the gateways when all have failed
     #[arg(long, value_name = "N", default_value_t = 3)]
     retries: u32,
-    /// What to do without a majority of the key's replicas
+    /// Without a majority of the key's replicas, quorum fails and available goes on; one reads a
+    /// single replica
     #[arg(long, value_name = "LEVEL", default_value = "quorum", ignore_case = true)]
     consistency: Level,
 }

@@ -58,6 +58,11 @@ fn census_lines(census: &Census) -> Vec<String> {
     }));
     lines.push(String::new());
     lines.extend(census.members.iter().map(member_line));
+    for CensusMember { id, short_of_room, not_retired, .. } in &census.members {
+        lines
+            .extend(short_of_room.then(|| format!("{id:.8} has no room for copies that it lacks")));
+        lines.extend(not_retired.map(|reason| format!("{id:.8} is not retired, since {reason}")));
+    }
     lines
 }
 

@@ -172,7 +172,7 @@ struct RingArgs {
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     cluster_secret_file: Option<PathBuf>,
 
-    /// How many nodes hold each key; the same throughout a ring. It takes 3 to outlast one's failure
+    /// How many nodes hold each key; the same throughout a ring. Under 3, keys fail while one is down
     #[arg(long, env = "KEYQUAY_REPLICAS", value_name = "N", default_value = "3")]
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<usize>::from(1..=15)))]
     replicas: usize,

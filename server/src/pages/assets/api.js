@@ -23,6 +23,9 @@
  * @property {number} stored_bytes
  * @property {number} capacity_bytes
  * @property {number} clock_offset_ms
+ * @property {boolean} [short_of_room]
+ * @property {number} [row_kinds]
+ * @property {"not_due" | "no_majority" | "might_lose_writes" | "copying" | null} [not_retired]
  */
 
 /**

@@ -11,6 +11,13 @@ export const NEARLY_FULL = 0.9;
 /** The leader takes a census far more often than this. */
 const STALE_CENSUS_SECS = 30;
 
+/** Why a member that is down keeps its place, where waiting for --replace-after is not all. */
+const NOT_RETIRED = {
+  no_majority: "half of the members or more are down. Bring some back, or use keyquay admin forget",
+  might_lose_writes: "some writes may be on no member that is up. Bring members back, or use keyquay admin forget",
+  copying: "copies are still being made after an earlier change",
+};
+
 /**
  * @param {Member} member
  * @param {string | null} leader
@@ -32,7 +39,9 @@ export function fullness({ stored_bytes, capacity_bytes }) {
  * @returns {Concern[]}
  */
 export function concerns({ now, status, not_ready, census, replicas, history }) {
-  const found = census ? [...ringConcerns(census), ...fragility(census, replicas)] : [];
+  const found = census
+    ? [...ringConcerns(census), ...stuckRepairs(census), ...fragility(census, replicas)]
+    : [];
   if (not_ready) found.unshift(critical(`This node is not ready: ${not_ready}.`));
   if (history.at(-1)?.failed) found.push(critical("Requests are failing for want of replicas."));
   if (!status.leader) found.push(warning("No leader is known, so no lost member is replaced."));
@@ -63,6 +72,30 @@ function ringConcerns({ members, under_replicated_ranges, canary }) {
   if (canary?.lost) found.push(critical(`The canary has lost ${counted(canary.lost, "value")}.`));
   if (canary?.missing) {
     found.push(warning(`The canary cannot find ${counted(canary.missing, "value")}.`));
+  }
+  return found;
+}
+
+/**
+ * What keeps the ring from mending itself.
+ * @param {Census} census
+ */
+function stuckRepairs({ members }) {
+  const found = [];
+  const full = members.filter((member) => member.short_of_room);
+  if (full.length) {
+    const remedy = "Raise --capacity, or add a node.";
+    found.push(warning(`The ring is short of room. ${subject(full)} missing copies. ${remedy}`));
+  }
+  for (const [reason, words] of Object.entries(NOT_RETIRED)) {
+    const kept = members.filter((member) => member.not_retired === reason);
+    if (kept.length) found.push(warning(`${subject(kept)} not retired: ${words}.`));
+  }
+  const mostKinds = Math.max(...members.map((member) => member.row_kinds ?? 0));
+  const outdated = members.filter((member) => member.up && (member.row_kinds ?? 0) < mostKinds);
+  if (outdated.length) {
+    const effect = "so copies are not repaired between old and new. Finish the upgrade.";
+    found.push(warning(`${subject(outdated)} on an older release, ${effect}`));
   }
   return found;
 }

@@ -90,9 +90,25 @@ async fn the_metrics_show_members_going_down() {
     ring[2].terminate();
     census(&ring[0], 2, 3).await;
     let text = reads(&ring[0], &[("members", 3.0), ("members_up", 2.0)]).await;
+    let calm = [("members_short_of_room", 0.0), ("members_outdated", 0.0)];
+    reads(&ring[0], &[calm[0], calm[1], (r#"members_not_retired{reason="not_due"}"#, 1.0)]).await;
     assert!(reading(&text, "under_replicated_ranges") > Some(0.0), "{text}");
 
     ring[1].terminate();
     assert_eq!(ring[0].get("/v1/keys/k?consistency=available").await.ok()["degraded"], true);
     reads(&ring[0], &[("members_up", 1.0), ("degraded_operations_total", 1.0)]).await;
+    reads(&ring[0], &[(r#"members_not_retired{reason="no_majority"}"#, 2.0)]).await;
+}
+
+#[tokio::test]
+async fn the_metrics_show_a_member_that_has_no_room_for_its_copies() {
+    let mut full = Process::new(&[]).with_admin_port().founding_ring();
+    full.restart().await;
+    for key in 0..20 {
+        full.fill(&key.to_string(), &[&"v".repeat(6000)]).await;
+    }
+    let seed = full.peer_address().to_string();
+    let mut small = Process::new(&["--capacity", "8KiB", "--join", &seed]).with_peer_port();
+    small.spawn();
+    reads(&full, &[("members_short_of_room", 1.0)]).await;
 }

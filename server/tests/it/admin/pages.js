@@ -93,11 +93,16 @@ async function dashboard(url, down) {
     json.census.members[0].public_url = json.not_ready = MARKUP;
     json.census.members.pop();
     json.replicas = 2;
+    Object.assign(json.census.members[0], { up: true, short_of_room: true, row_kinds: 4 });
+    Object.assign(json.census.members[1], { row_kinds: 5, not_retired: "might_lose_writes" });
     await route.fulfill({ json });
   });
   for (const place of ["#clients", "#members", "#concerns"]) await shows(place, MARKUP);
   await shows("#clients", "7 refused25.0%");
   for (const risk of ["A ring of two stops", "With --replicas 2"]) await shows("#concerns", risk);
+  for (const hitch of ["short of room", "not retired: some writes", "on an older release"]) {
+    await shows("#concerns", hitch);
+  }
   await assertNoMarkupAndFitsAPhone();
 
   await page.route("**/overview", (route) => route.abort());

@@ -270,7 +270,7 @@ async fn status_adds_the_census_only_when_the_gateway_serves_one() {
     let (status, id) = (node.status().await.unwrap().to_string(), "ab".repeat(20));
     let member = json!({
         "id": id, "public_url": "http://far", "up": false, "ready": false, "records": 0,
-        "stored_bytes": 0, "capacity_bytes": 0, "clock_offset_ms": 0,
+        "stored_bytes": 0, "capacity_bytes": 0, "clock_offset_ms": 0, "not_retired": "no_majority",
     });
     let census = json!({
         "leader": id, "epoch": 1, "taken_at": 0, "members": [member], "records": 7,
@@ -283,5 +283,6 @@ async fn status_adds_the_census_only_when_the_gateway_serves_one() {
     let shell = Shell::at(impostor(with).await);
     let text = shell.ok("status").await;
     assert!(text.contains("0 of 1 members up") && text.contains("abababab  down"), "{text}");
+    assert!(text.contains("abababab is not retired, since half of the members"), "{text}");
     assert_eq!(shell.json("status").await["census"]["records"], 7);
 }
