@@ -4,13 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use futures_util::{StreamExt as _, TryStreamExt as _};
 use keyquay_protocol::json::{self, GetReply};
-use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, ErrorCode, Invalid, Key, Value};
-use tokio::time::Instant;
+use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, Invalid, Key, Value};
 
 use crate::gateways::keep_asking;
-use crate::request::{FOR_EVER, Request};
+use crate::request::Request;
 use crate::{Client, Error, Feed};
 
 /// Which of a key's values to read. A key alone converts into the query for its 100 oldest.
@@ -180,46 +178,29 @@ impl Client {
     ) -> Result<Page, Error> {
         let mut query = query.into();
         query.limit = query.limit.max(count);
-        let request =
-            |deadline| self.get_request(&query).with("min", count).waiting_until(deadline);
-        let is_awaited = |page: &Page| page.entries.len() >= count;
-        let deadline = Instant::now() + patience.min(FOR_EVER);
-        match keep_asking(patience, |deadline| self.page(request(deadline)), is_awaited).await {
-            // A gateway counts only what fits on one page.
-            Err(error) if error.code() == Some(ErrorCode::TooLarge) => {
-                self.count_until(&query, count, deadline).await?;
-                self.get(query).await
+        let query = &query;
+        let ask_until = |deadline| async move {
+            let request = self.get_request(query).with("min", count).waiting_until(deadline);
+            let page = self.page(request).await?;
+            let mut held = page.entries.len();
+            // A full page does not say whether the wait was met or ran out.
+            if let Some(cursor) = page.cursor.clone() {
+                let mut rest = self.entries(query.clone().starting_at(cursor));
+                while held < count && rest.next().await.transpose()?.is_some() {
+                    held += 1;
+                }
             }
-            outcome => outcome,
-        }
-    }
-
-    /// Counts the values, page by page, each time that the key has a new one.
-    async fn count_until(
-        &self,
-        query: &Query,
-        count: usize,
-        deadline: Instant,
-    ) -> Result<(), Error> {
-        let newest = Query::new(query.key).newest_first().limit(1);
-        let mut version = self.get(newest.clone()).await?.version;
-        loop {
-            let entries = self.entries(query.clone()).take(count);
-            let held = entries.try_fold(0, async |held, _| Ok(held + 1)).await?;
-            let left = deadline.saturating_duration_since(Instant::now());
-            if held == count || left.is_zero() {
-                return Ok(());
-            }
-            version = self.wait_for_change(newest.clone(), version, left).await?.version;
-        }
+            Ok((page, held))
+        };
+        Ok(keep_asking(patience, ask_until, |(_, held)| *held >= count).await?.0)
     }
 
     /// Reads a page as soon as its [`version`](Page::version) is not the one given. When
     /// `patience` runs out, gives it unchanged. A refresh is not a change.
     ///
     /// A key that holds more than the page could change beyond it, so the wait then fails with
-    /// [`ErrorCode::TooLarge`]. Ask for the newest first, as each new value changes that page, or
-    /// use [`Client::watch`] to hear of every change.
+    /// [`TooLarge`](crate::ErrorCode::TooLarge). Ask for the newest first, as each new value
+    /// changes that page, or use [`Client::watch`] to hear of every change.
     ///
     /// ```no_run
     /// # async fn f(client: keyquay_client::Client) -> Result<(), keyquay_client::Error> {

@@ -8,10 +8,15 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
+use futures_util::{StreamExt as _, stream};
 use keyquay_client::{ErrorCode, Problem, Value};
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt as _, BufReader};
+use tokio::time::timeout;
 
-use super::{client_of, impostor, next_event};
+use super::commands::Shell;
+use super::{TTL, client_of, impostor, next_event, start};
+use crate::harness::PATIENCE;
 
 const READY: &str = "event: ready\ndata: {}\n\n";
 
@@ -49,6 +54,24 @@ async fn ten_thousand_values_can_all_be_replaced_at_once_and_a_new_connection_re
         }
     }
     assert_eq!(next_event(&mut watch).await, format!("remove {:419}", new.start));
+}
+
+#[tokio::test]
+async fn the_watch_command_prints_a_key_of_nearly_four_mib() {
+    let (node, client) = start(&[]).await;
+    let puts = stream::iter(0..660).map(|number| client.put("k", format!("{number:6144}"), TTL));
+    puts.buffer_unordered(32).for_each(async |put| drop(put.unwrap())).await;
+
+    let shell = Shell::at(node.url());
+    let mut watch = shell.spawn("watch k");
+    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let mut next = async || timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap();
+    for _ in 0..660 {
+        assert!(next().await.starts_with("put "));
+    }
+    assert_eq!(next().await, "ready");
+    client.put("k", "later", TTL).await.unwrap();
+    assert_eq!(next().await, "put later");
 }
 
 #[tokio::test]
