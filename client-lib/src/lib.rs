@@ -60,7 +60,7 @@ pub use keyquay_protocol::{
     Address, ContentHash, Digest, ErrorCode, Invalid, Key, NodeId, Problem, PublicKey, Secret,
     Signature, SignedRecord, SigningKey, Value,
 };
-pub use keyquay_redir::{Lookup, Member};
+pub use keyquay_redir::{Lookup, Member, Members, MembersCursor};
 pub use lease::Lease;
 pub use namespace::{Membership, Namespace};
 pub use node::{Route, RouteMode, Status};

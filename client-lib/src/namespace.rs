@@ -7,7 +7,9 @@ use std::time::Duration;
 use keyquay_protocol::{
     Address, Digest, ErrorCode, Key, MAX_PAGE_ENTRIES, Problem, Secret, Ttl, Value,
 };
-use keyquay_redir::{self as redir, Lookup, Member, MembersCursor, Registration, Table, Tree};
+use keyquay_redir::{
+    self as redir, Lookup, Member, Members, MembersCursor, Registration, Table, Tree,
+};
 
 use crate::lease::Renewable;
 use crate::{Client, Cursor, Error, Feed, Lease, Query, random_secret};
@@ -121,19 +123,23 @@ impl Namespace {
     pub fn members(&self) -> Feed<Member> {
         let namespace = self.clone();
         Feed::paged(None, move |cursor: Option<MembersCursor>| {
-            let Self { client, tree } = namespace.clone();
+            let namespace = namespace.clone();
             async move {
-                let table = Remote::new(&client);
-                let page = tree
-                    .members(&table, cursor.as_ref(), MAX_PAGE_ENTRIES)
-                    .await
-                    .map_err(flatten)?;
-                if page.members.is_empty() {
-                    table.confirm_empty()?;
-                }
+                let page = namespace.members_page(cursor.as_ref()).await?;
                 Ok((page.members, page.cursor.map(Some)))
             }
         })
+    }
+
+    /// Reads one page of that list: the first, or the one at `cursor`. Unlike the feed, a page says
+    /// whether it is `degraded`, which matters with [`Consistency::Available`](crate::Consistency).
+    pub async fn members_page(&self, cursor: Option<&MembersCursor>) -> Result<Members, Error> {
+        let table = Remote::new(&self.client);
+        let page = self.tree.members(&table, cursor, MAX_PAGE_ENTRIES).await.map_err(flatten)?;
+        if page.members.is_empty() {
+            table.confirm_empty()?;
+        }
+        Ok(page)
     }
 }
 

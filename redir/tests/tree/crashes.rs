@@ -43,14 +43,17 @@ impl Model {
 fn a_neighbour_may_die_at_any_step_of_a_join_a_refresh_or_a_leave() {
     let lone = vec![id(&[0x40, 0, 0, 4])];
     for others in [lone, crowd().collect()] {
-        for victim in [1, 11, 21].map(|last| id(&[0x40, 0, 0, last])) {
+        for lasts in [[0, 1], [9, 11], [21, 22]] {
+            let [companion, victim] = lasts.map(|last| id(&[0x40, 0, 0, last]));
             for action in ["join", "refresh", "leave"] {
                 for requests in 0.. {
                     let mut model = Model::new(0, 10);
+                    // The companion has crashed too. Between them, they can be all the edges at one end.
+                    model.join(companion);
                     if action != "join" {
                         model.join(victim);
-                        model.members.clear();
                     }
+                    model.members.clear();
                     others.iter().for_each(|id| model.join(*id));
                     let (tree, member, secret) =
                         (model.tree(), registration(victim), secret_of(victim));

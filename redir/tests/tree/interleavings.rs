@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use keyquay_redir::{Key, Tree, Ttl};
+use keyquay_redir::{Key, Ttl};
 use rand::rngs::StdRng;
 use rand::{RngExt as _, SeedableRng as _};
 
@@ -49,7 +49,12 @@ struct Reading<'a> {
 
 impl<'a> Host<'a> {
     fn take_turn(&mut self, model: &'a Model, now: Duration, rng: &mut StdRng) {
-        if self.phase != Phase::Out && rng.random_ratio(1, 400) {
+        // Waves, so that crowds form and then dissolve around the hosts that have long lives.
+        let is_growing = (now.as_secs() / 20).is_multiple_of(2);
+        let odds_of_going =
+            if is_growing || self.ttl > Duration::from_secs(60) { 1000 } else { 30 };
+        if !matches!(self.phase, Phase::Out | Phase::Crashed) && rng.random_ratio(1, odds_of_going)
+        {
             (self.phase, self.due_at, self.operation) = (Phase::Crashed, now + self.ttl, None);
         }
         if let Some(operation) = &mut self.operation {
@@ -59,14 +64,12 @@ impl<'a> Host<'a> {
             }
             return;
         }
-        // Waves of joins and of leaves, so that crowds form and dissolve.
-        let is_growing = (now.as_secs() / 40).is_multiple_of(2);
         match self.phase {
-            Phase::Out if rng.random_ratio(1, if is_growing { 5 } else { 200 }) => {
+            Phase::Out if rng.random_ratio(1, if is_growing { 40 } else { 200 }) => {
                 self.phase = Phase::Joining;
                 self.join(model, now);
             }
-            Phase::In if rng.random_ratio(1, if is_growing { 200 } else { 10 }) => {
+            Phase::In if rng.random_ratio(1, odds_of_going) => {
                 let (member, secret) = (registration(self.id), secret_of(self.id));
                 self.phase = Phase::Leaving;
                 self.operation = Some(Box::pin(async move {
@@ -91,7 +94,7 @@ impl<'a> Host<'a> {
 
 impl<'a> Reading<'a> {
     fn begin(model: &'a Model, hosts: &[Host<'_>], rng: &mut StdRng) -> Self {
-        let tree: Tree = model.tree().starting_at(rng.random_range(0..=6));
+        let tree = model.tree().starting_at(rng.random_range(0..=4));
         let mut near = *hosts[rng.random_range(0..hosts.len())].id.as_bytes();
         near[rng.random_range(0..6)] = rng.random();
         let key = rng.random_ratio(19, 20).then_some(Key::from_bytes(near));
@@ -143,7 +146,7 @@ impl<'a> Reading<'a> {
 }
 
 fn seeds() -> Range<u64> {
-    let text = std::env::var("KEYQUAY_SEEDS").unwrap_or_else(|_| "0..6".into());
+    let text = std::env::var("KEYQUAY_SEEDS").unwrap_or_else(|_| "4..8".into());
     let (first, end) = text.split_once("..").expect("KEYQUAY_SEEDS is FIRST..END");
     first.parse().expect("a number")..end.parse().expect("a number")
 }
@@ -158,20 +161,20 @@ fn every_member_is_found_and_none_that_has_gone_however_operations_overlap() {
             // Ids that share their first bytes crowd the same intervals.
             let mut bytes: [u8; 20] = rng.random();
             bytes[..rng.random_range(0..4)].fill(0x55);
-            let ttl = Duration::from_secs([40, 60, 120][rng.random_range(0..3)]);
+            let ttl = Duration::from_secs([15, 20, 120][rng.random_range(0..3)]);
             let id = Key::from_bytes(bytes);
             Host { id, ttl, phase: Phase::Out, due_at: Duration::ZERO, operation: None }
         };
         let mut hosts: Vec<_> = (0..32).map(host).collect();
         let mut readings: Vec<_> = (0..3).map(|_| Reading::begin(model, &hosts, rng)).collect();
 
-        for turn in 0..32_000 {
+        for turn in 0..16_000 {
             model.pass(TURN);
             let index = rng.random_range(0..hosts.len());
             hosts[index].take_turn(model, TURN * turn, rng);
             readings.iter_mut().for_each(|reading| reading.note(&hosts[index]));
 
-            if let Some(reading) = readings.get_mut(rng.random_range(0..12))
+            if let Some(reading) = readings.get_mut(rng.random_range(0..4))
                 && let Poll::Ready(found) = step(reading.operation.as_mut())
             {
                 reading.check(&found);

@@ -110,10 +110,18 @@ pub(in crate::cli) struct Members {
 
 impl Action for Members {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let mut members = client.namespace(&self.namespace)?.members();
-        while let Some(member) = members.next().await.transpose()? {
-            output.show(format!("{} {}", member.id, member.address), &member_reply(member))?;
+        let (namespace, mut cursor, mut degraded) =
+            (client.namespace(&self.namespace)?, None, false);
+        loop {
+            let page = namespace.members_page(cursor.as_ref()).await?;
+            for member in page.members {
+                output.show(format!("{} {}", member.id, member.address), &member_reply(member))?;
+            }
+            (cursor, degraded) = (page.cursor, degraded || page.degraded);
+            if cursor.is_none() {
+                output::warn_if_degraded(degraded);
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }

@@ -114,6 +114,12 @@ async fn six_false_members_for_a_week_cost_their_neighbour_little() {
 #[tokio::test]
 async fn a_node_without_a_majority_never_calls_a_namespace_empty() {
     let mut ring = Ring::start(3, &[]).await;
+    let join = "/v1/namespaces/known/join";
+    ring[0].post(join, json!({"address": "a", "ttl": "1h"})).await.ok();
+    eventually("it has every entry", || async {
+        (ring[0].status().await?["records"] == 5).then_some(())
+    })
+    .await;
     ring[1..].iter_mut().for_each(Process::kill);
     let node = &ring[0];
     for path in ["crew/lookup/k", "crew/members"] {
@@ -138,11 +144,17 @@ async fn a_node_without_a_majority_never_calls_a_namespace_empty() {
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && complaint.contains("unavailable"), "{complaint}");
     }
+
+    // Whoever asks for less by name is warned.
+    let output =
+        command(node, &["members", "known", "--consistency", "available"]).output().await.unwrap();
+    assert!(output.status.success() && output.stdout.ends_with(b" a\n"), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("majority"), "{output:?}");
 }
 
 #[tokio::test]
 async fn a_join_that_runs_out_of_room_says_whether_it_wrote_anything() {
-    // There is room at once for two of a join's five entries, and for a third only after an hour.
+    // There is room at once for two of a join's five entries, and none for a third while the test runs.
     let flags = ["--capacity", "64KiB", "--burst", "8KiB", "--max-wait", "0"];
     let (address, week) = ("a".repeat(255), 1008 * TTL);
     for way in ["json", "xmlrpc", "client"] {
