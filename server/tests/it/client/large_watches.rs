@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
-use futures_util::{StreamExt as _, stream};
+use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use keyquay_client::{ErrorCode, Problem, Value};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt as _, BufReader};
@@ -60,7 +60,7 @@ async fn ten_thousand_values_can_all_be_replaced_at_once_and_a_new_connection_re
 async fn the_watch_command_prints_a_key_of_nearly_four_mib() {
     let (node, client) = start(&[]).await;
     let puts = stream::iter(0..660).map(|number| client.put("k", format!("{number:6144}"), TTL));
-    puts.buffer_unordered(32).for_each(async |put| drop(put.unwrap())).await;
+    puts.buffer_unordered(32).try_collect::<Vec<_>>().await.unwrap();
 
     let shell = Shell::at(node.url());
     let mut watch = shell.spawn("watch k");
