@@ -1,5 +1,7 @@
 //! Real nodes in a ring, growing, dying and coming back.
 
+mod clocks;
+mod faults;
 mod leader;
 
 use std::cell::Cell;

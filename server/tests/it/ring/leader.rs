@@ -23,7 +23,11 @@ async fn agreed_leader(nodes: &[Process]) -> usize {
     .await
 }
 
-async fn census_where(node: &Process, what: &str, holds: impl Fn(&Census) -> bool) -> Census {
+pub(super) async fn census_where(
+    node: &Process,
+    what: &str,
+    holds: impl Fn(&Census) -> bool,
+) -> Census {
     let admin = node.admin();
     eventually(what, || async {
         serde_json::from_value(admin.try_get("/v1/cluster").await?).ok().filter(&holds)
