@@ -109,7 +109,10 @@ impl RingClock {
     pub(crate) fn tick(&self) {
         let now = self.now();
         if let Some(step_secs) = self.horizon.write().tick(now) {
-            tracing::info!(step_secs, "the time has jumped; erasing waits to see if that lasts");
+            tracing::info!(
+                step_secs,
+                "the time has jumped, by a stop or a step of the clock; expired rows stay a while"
+            );
         }
     }
 

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::membership::found;
 use super::{CallError, Gossip, Peers};
-use crate::host::{Dice, Unreachable};
+use crate::host::{SharedRng, Unreachable};
 use crate::model::NoRing;
 use crate::placement::{Member, Stage};
 
@@ -21,7 +21,7 @@ const DISCOVER_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) struct Seeds {
     pub peers: Arc<Peers>,
     pub gossip: Arc<Gossip>,
-    pub dice: Arc<Dice>,
+    pub rng: Arc<SharedRng>,
     pub addresses: Vec<String>,
     pub may_found: bool,
 }
@@ -48,7 +48,7 @@ impl Seeds {
                 self.offer_to_found();
             }
             let is_seeking = is_outside || membership.awaits_fellow();
-            sleep(if is_seeking { SEEK_INTERVAL } else { self.dice.jitter(RESEEK_INTERVAL) }).await;
+            sleep(if is_seeking { SEEK_INTERVAL } else { self.rng.jitter(RESEEK_INTERVAL) }).await;
         }
     }
 

@@ -190,8 +190,9 @@ impl Coordinator {
                 Ok(ReplicaReply::WrongPlacement) if !is_here => {
                     _ = Box::pin(self.gossip.sync(member)).await
                 }
-                // An earlier try may have been merged, so this is no clean refusal.
-                Ok(ReplicaReply::Full { .. } | ReplicaReply::Stalled) if syncs > 0 => break,
+                // An earlier try may have been merged, so these are no clean refusals.
+                Ok(ReplicaReply::Full { .. }) if syncs > 0 => break,
+                Ok(ReplicaReply::Stalled) if !is_here => break,
                 Ok(reply) => return reply,
                 Err(_) => break,
             }

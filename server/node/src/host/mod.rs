@@ -2,18 +2,18 @@
 
 mod clock;
 mod config;
-mod dice;
 mod disk;
 mod memory;
+mod rng;
 mod signal;
 mod store;
 mod transport;
 
 pub use clock::{Clock, SystemClock};
 pub use config::Config;
-pub(crate) use dice::Dice;
 pub(crate) use disk::{Disk, Stalled};
 pub use memory::MemoryStore;
+pub(crate) use rng::SharedRng;
 pub(crate) use signal::Signal;
 pub use store::{Flush, Slot, Store};
 pub use transport::{Peer, Transport, Unreachable};

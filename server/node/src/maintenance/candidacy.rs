@@ -59,7 +59,7 @@ impl Election {
     /// Asks some neighbours whom they follow, and follows suit. Says whether the post seems vacant.
     async fn canvass(&self) -> bool {
         let neighbours = self.peers.overlay().neighbours();
-        let asked: Vec<_> = neighbours.sample(&mut *self.dice.rng(), NEIGHBOURS_ASKED).collect();
+        let asked: Vec<_> = neighbours.sample(&mut *self.rng.lock(), NEIGHBOURS_ASKED).collect();
         let answers = join_all(asked.iter().map(|member| self.ask_who_leads(member))).await;
 
         let mut is_vacant = asked.is_empty() || answers.iter().any(Option::is_some);

@@ -21,13 +21,13 @@ use parking_lot::Mutex;
 pub(crate) use retirement::Retirement;
 
 use crate::cluster::{Peers, RingClock};
-use crate::host::{Dice, Signal};
+use crate::host::{SharedRng, Signal};
 
 /// This node's part in electing a leader and in that leader's waves.
 pub(crate) struct Election {
     peers: Arc<Peers>,
     clock: Arc<RingClock>,
-    dice: Arc<Dice>,
+    rng: Arc<SharedRng>,
     vitals: Arc<Vitals>,
     leadership: Mutex<wave::Leadership>,
     /// Raised when this node has joined a wave, or seen one win.
@@ -41,11 +41,11 @@ impl Election {
     pub(crate) fn new(
         peers: Arc<Peers>,
         clock: Arc<RingClock>,
-        dice: Arc<Dice>,
+        rng: Arc<SharedRng>,
         vitals: Arc<Vitals>,
     ) -> Self {
         let (leadership, changed, count, canary) = Default::default();
-        Self { peers, clock, dice, vitals, leadership, changed, count, canary }
+        Self { peers, clock, rng, vitals, leadership, changed, count, canary }
     }
 
     /// Resolves at the next change of wave, link or member list after this call.

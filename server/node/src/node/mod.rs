@@ -16,7 +16,7 @@ pub use tasks::Stopped;
 use crate::admission::{Admission, Budget};
 use crate::cluster::{Detector, Gossip, Health, Membership, Peers, RingClock};
 use crate::coordinator::Coordinator;
-use crate::host::{Clock, Config, Dice, Disk, Store, Transport};
+use crate::host::{Clock, Config, Disk, SharedRng, Store, Transport};
 use crate::maintenance::{Canary, Election, Vitals};
 use crate::model::{OpenError, Timestamp};
 use crate::replica::{Leases, Progress, Replica, Root, Transfer};
@@ -32,7 +32,7 @@ pub struct Node(Arc<Layers>);
 
 struct Layers {
     config: Config,
-    dice: Arc<Dice>,
+    rng: Arc<SharedRng>,
     admission: Arc<Admission>,
     peers: Arc<Peers>,
     detector: Detector,
@@ -78,7 +78,7 @@ impl Node {
         let peers = Arc::new(Peers::new(membership.clone(), transport, clock.clone(), &config));
         let detector = Detector::new(peers.clone(), clock.now(), StdRng::from_rng(&mut rng));
         let gossip = Arc::new(Gossip::new(peers.clone(), clock.clone(), disk.clone()));
-        let dice = Arc::new(Dice::new(rng));
+        let rng = Arc::new(SharedRng::new(rng));
 
         let (topics, progress) = (Arc::new(Topics::default()), Arc::new(Progress::default()));
         let root = Root::new(
@@ -123,11 +123,11 @@ impl Node {
         let health =
             Health { peers: peers.clone(), gossip: gossip.clone(), clock: clock.clone(), disk };
         let vitals = Arc::new(Vitals { health, table, progress, row_kinds: config.row_kinds });
-        let election = Arc::new(Election::new(peers.clone(), clock, dice.clone(), vitals.clone()));
+        let election = Arc::new(Election::new(peers.clone(), clock, rng.clone(), vitals.clone()));
         let canary = Canary { election: election.clone(), service: service.clone() };
         Ok(Self(Arc::new(Layers {
             config,
-            dice,
+            rng,
             admission,
             peers,
             detector,

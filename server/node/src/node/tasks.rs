@@ -53,17 +53,17 @@ impl Node {
 
     /// The background loops, for a host that would rather drive them itself.
     pub fn tasks(&self) -> Vec<BoxFuture<'static, Stopped>> {
-        let Layers { config, dice, peers, gossip, replica, transfer, service, election, .. } =
+        let Layers { config, rng, peers, gossip, replica, transfer, service, election, .. } =
             &*self.0;
         let seeds = Seeds {
             peers: peers.clone(),
             gossip: gossip.clone(),
-            dice: dice.clone(),
+            rng: rng.clone(),
             addresses: config.seeds.clone(),
             may_found: config.may_found,
         };
         let expiry = Expiry { replica: replica.clone(), gossip: gossip.clone() };
-        let repair = Repair { transfer: transfer.clone(), dice: dice.clone() };
+        let repair = Repair { transfer: transfer.clone(), rng: rng.clone() };
         let handoff = Handoff { transfer: transfer.clone(), gossip: gossip.clone() };
         let reader = Arc::new(Reader::new(
             service.topics.clone(),
@@ -100,7 +100,7 @@ impl Node {
                 Stopped::Left
             }),
             task!(self, |_| reader.follow_topics().await),
-            task!(self, |it| renewer.renew_leases(&it.peers, &it.dice).await),
+            task!(self, |it| renewer.renew_leases(&it.peers, &it.rng).await),
             task!(self, |it| it.election.seek_leader().await),
             task!(self, |it| it.election.tend_waves().await),
             task!(self, |_| retirement.retire_lost_members().await),

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Transfer;
 use super::transfer::TransferError;
-use crate::host::{Clock as _, Dice};
+use crate::host::{Clock as _, SharedRng};
 use crate::model::{Cutoff, Spans, first_key, without};
 use crate::placement::View;
 
@@ -18,7 +18,7 @@ const CATCH_UP_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Repair {
     pub transfer: Arc<Transfer>,
-    pub dice: Arc<Dice>,
+    pub rng: Arc<SharedRng>,
 }
 
 impl Repair {
@@ -44,8 +44,8 @@ impl Repair {
             }
             progress.repair.report("repair", failures);
 
-            let next = Instant::now() + self.dice.jitter(INTERVAL);
-            sleep(self.dice.jitter(CATCH_UP_INTERVAL)).await;
+            let next = Instant::now() + self.rng.jitter(INTERVAL);
+            sleep(self.rng.jitter(CATCH_UP_INTERVAL)).await;
             while Instant::now() < next
                 && (progress.has_caught_up(&peers.view()) || progress.is_short_of_room())
             {

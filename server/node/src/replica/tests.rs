@@ -12,7 +12,7 @@ use super::transfer::TransferError;
 use super::*;
 use crate::admission::{Admission, Budget};
 use crate::cluster::{CallError, Gossip, Membership, Peers, RingClock};
-use crate::host::{Clock, Config, Dice, Disk, MemoryStore, Peer, Transport, Unreachable};
+use crate::host::{Clock, Config, Disk, MemoryStore, Peer, SharedRng, Transport, Unreachable};
 use crate::model::tests::{at, put, remove};
 use crate::model::{Cutoff, ROW_OVERHEAD_BYTES, Row, RowKinds, Spans, Timestamp, WHOLE};
 use crate::placement::{Member, Stage};
@@ -141,8 +141,8 @@ impl Handoff {
     }
 
     async fn repair(&self) -> Vec<TransferError> {
-        let dice = Arc::new(Dice::new(StdRng::seed_from_u64(0)));
-        let repair = Repair { transfer: self.transfer.clone(), dice };
+        let rng = Arc::new(SharedRng::new(StdRng::seed_from_u64(0)));
+        let repair = Repair { transfer: self.transfer.clone(), rng };
         repair.round(&self.transfer.peers.view(), Cutoff::settled(at(100))).await
     }
 }

@@ -71,12 +71,13 @@ async fn after_a_clock_was_a_day_fast_repair_exports_and_ttls_are_right() {
     let mut fresh = Process::new(&[]).with_admin_port();
     fresh.restart().await;
     let backup = clock.1.path().join("backup");
-    for (node, command) in [(&first, &["export", "--output"][..]), (&fresh, &["import"])] {
-        let mut admin = keyquay();
-        let output =
-            admin.args(["admin", "--admin", &node.admin_url()]).args(command).arg(&backup).output();
-        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
-    }
+    let (mut export, mut import) = (keyquay(), keyquay());
+    export.args(["admin", "--admin", &first.admin_url(), "export", "--output"]).arg(&backup);
+    assert!(export.output().unwrap().status.success());
+    import
+        .args(["admin", "--admin", &fresh.admin_url(), "import"])
+        .stdin(fs::File::open(backup).unwrap());
+    assert!(import.output().unwrap().status.success());
     holds(&fresh, 201).await;
 }
 

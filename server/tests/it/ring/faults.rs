@@ -24,7 +24,7 @@ async fn is_not_ready_because(node: &Process, cause: &str) {
 }
 
 #[tokio::test]
-async fn a_full_ring_says_that_it_is_short_of_room_and_recovers_when_a_larger_node_joins() {
+async fn a_full_ring_says_that_it_is_short_of_room_and_recovers_when_room_appears() {
     let flags = ["--capacity", "512KiB", "--replace-after", "2s", "--max-wait", "1ms"];
     let mut ring = Ring::start(4, &flags).await;
     let value = "v".repeat(4000);

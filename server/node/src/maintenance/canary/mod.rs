@@ -45,7 +45,7 @@ impl Canary {
 
     pub(crate) async fn run(&self, interval: Duration, config: &Config) -> ! {
         let election = &*self.election;
-        let fresh = Series::new(election.dice.rng().random(), interval, config);
+        let fresh = Series::new(election.rng.lock().random(), interval, config);
         loop {
             sleep(fresh.until_next_slot(self.service.now())).await;
             if election.leader() == Some(election.peers.id())
@@ -71,7 +71,7 @@ impl Canary {
     async fn read_back(&self, series: Series) {
         let slots = self.with_ledger(series, |ledger| {
             ledger.write_off(self.service.now());
-            ledger.choose_reads(self.service.now(), &mut self.election.dice.rng())
+            ledger.choose_reads(self.service.now(), &mut self.election.rng.lock())
         });
         for slot in slots.into_iter().flatten() {
             let Ok(put) = series.put(slot) else { continue };
@@ -91,7 +91,7 @@ impl Canary {
         let view = peers.view();
         let serving = view.others().filter(|member| member.stage == Stage::Serving);
         let gateways: Members = serving.filter(|member| peers.is_up(member)).cloned().collect();
-        let gateway = gateways.choose(&mut *self.election.dice.rng());
+        let gateway = gateways.choose(&mut *self.election.rng.lock());
         match gateway {
             Some(gateway) => peers.call(gateway, &sample).await.ok()?.found,
             None => self.look_for(sample).await.found,

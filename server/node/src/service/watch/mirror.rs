@@ -81,7 +81,7 @@ impl Mirror {
         self.live.get(&id).is_some_and(|live| live.fingerprint == fingerprint)
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = EntryId> {
+    pub(super) fn ids(&self) -> impl ExactSizeIterator<Item = EntryId> {
         self.live.keys().copied()
     }
 

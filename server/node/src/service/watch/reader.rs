@@ -15,7 +15,7 @@ use super::mirror::{Mirror, exceeds_limits};
 use super::topics::{Scope, Topic, Topics};
 use crate::cluster::{Peers, RingClock};
 use crate::coordinator::{Coordinator, Read, Watched};
-use crate::host::{Clock as _, Dice};
+use crate::host::{Clock as _, SharedRng};
 use crate::model::{EntryId, Error, Order, PageShape, Position, Row, Selection};
 use crate::replica::RENEWAL;
 
@@ -28,6 +28,9 @@ const ROWS_PER_READ: usize = 40;
 /// Bounds the memory of pages on their way here. A read of a row or two does not wait its turn.
 const LARGE_READS_AT_ONCE: usize = 64;
 const SMALL_READ_ROWS: usize = 2;
+
+/// A replica checks about so many values in the time that it takes to read one.
+const CHECKS_PER_READ: usize = 16;
 
 pub(crate) struct Reader {
     topics: Arc<Topics>,
@@ -60,7 +63,7 @@ impl Reader {
     }
 
     /// New owners have no leases, nor has a replica that restarted, and a broken link loses hints.
-    pub(crate) async fn renew_leases(&self, peers: &Peers, dice: &Dice) -> ! {
+    pub(crate) async fn renew_leases(&self, peers: &Peers, rng: &SharedRng) -> ! {
         loop {
             let change = peers.next_change();
             let topics = self.topics.all();
@@ -72,7 +75,7 @@ impl Reader {
             }
             drop(watched);
             sleep(RING_CHANGE_PAUSE).await;
-            timeout(dice.jitter(RENEWAL * 3 / 4), change).await.ok();
+            timeout(rng.jitter(RENEWAL * 3 / 4), change).await.ok();
         }
     }
 
@@ -120,7 +123,7 @@ impl Reader {
             stale.extend(state.mirror.due(self.clock.now()));
             (work, stale)
         };
-        let is_a_page = matches!(topic.scope, Scope::Newest(_));
+        let is_a_page = matches!(topic.scope, Scope::Page { .. });
         if work.read_all || (is_a_page && !stale.is_empty()) {
             return self.read_all(topic).await;
         }
@@ -129,7 +132,9 @@ impl Reader {
             if self.coordinator.renew(&[watched(topic)]).await != [true] {
                 return self.read_all(topic).await;
             }
-            topic.state.lock().mirror.degraded = false;
+            let mirror = &mut topic.state.lock().mirror;
+            mirror.degraded = false;
+            return Ok(rows_read + mirror.ids().len() / CHECKS_PER_READ);
         }
         Ok(rows_read)
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use keyquay_protocol::{Key, MAX_PAGE_ENTRIES};
+use keyquay_protocol::Key;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::mirror::Mirror;
@@ -21,18 +21,24 @@ use crate::wire::RowChanged;
 pub(super) enum Scope {
     /// All its plain values.
     Values,
-    /// The largest page of its newest values, for a key that is too large for that.
-    Newest(Option<Cursor>),
+    /// One page of them, where that is all that a waiter needs of a larger key.
+    Page {
+        after: Option<Cursor>,
+        order: Order,
+        limit: usize,
+    },
     Row(EntryId),
 }
 
 impl Scope {
     /// `None` for all the plain values.
     pub(super) fn selection(self) -> Option<Selection> {
-        let (order, limit, shape) = (Order::Newest, MAX_PAGE_ENTRIES, PageShape::Modern);
+        let shape = PageShape::Modern;
         match self {
             Self::Values => None,
-            Self::Newest(after) => Some(Selection::Page { after, order, limit, shape }),
+            Self::Page { after, order, limit } => {
+                Some(Selection::Page { after, order, limit, shape })
+            }
             Self::Row(entry) => Some(Selection::row(entry)),
         }
     }
@@ -85,8 +91,8 @@ pub(super) struct State {
 /// What the reader's next round has to do.
 #[derive(Default)]
 pub(super) struct Work {
-    /// Rows that may have changed, each with the fingerprint that it was last said to have.
-    pub rows: BTreeMap<EntryId, u64>,
+    /// Rows that may have changed, each with the fingerprint that all its hints gave, if they agree.
+    pub rows: BTreeMap<EntryId, Option<u64>>,
     /// Have the replicas check the mirror.
     pub check: bool,
     pub read_all: bool,
@@ -151,11 +157,16 @@ impl Topics {
         for topic in self.registry.read().of(key) {
             match topic.scope {
                 _ if entry == EntryId::Block => topic.add_work(|state| state.work.check = true),
-                Scope::Newest(_) if is_plain => topic.add_work(|state| state.work.read_all = true),
+                Scope::Page { .. } if is_plain => {
+                    topic.add_work(|state| state.work.read_all = true)
+                }
                 scope if scope == Scope::Row(entry) || (scope == Scope::Values && is_plain) => {
                     topic.add_work(|State { work, .. }| {
                         work.read_all |= work.rows.len() > MAX_WATCHED_VALUES;
-                        work.rows.extend((!work.read_all).then_some((entry, fingerprint)));
+                        if !work.read_all {
+                            let said = work.rows.entry(entry).or_insert(Some(fingerprint));
+                            *said = said.filter(|said| *said == fingerprint);
+                        }
                     });
                 }
                 _ => {}
@@ -206,7 +217,7 @@ impl Work {
     pub(super) fn stale_rows(&self, mirror: &Mirror) -> BTreeSet<EntryId> {
         self.rows
             .iter()
-            .filter(|(id, print)| !mirror.has(**id, **print))
+            .filter(|(id, print)| print.is_none_or(|print| !mirror.has(**id, print)))
             .map(|(id, _)| *id)
             .collect()
     }

@@ -29,41 +29,46 @@ impl Service {
         wait: Duration,
     ) -> Result<Page, Error> {
         let deadline = Instant::now() + wait.min(MAX_WAIT);
+        // One value more is known of from the cursor, so most waits need no longer page.
+        let limit = match until {
+            Until::AtLeast(count) if !wait.is_zero() => query.limit.max(count.saturating_sub(1)),
+            _ => query.limit,
+        };
         // Reads are boxed so that a get is small while it waits.
-        let page = Box::pin(self.get(caller, query)).await?;
+        let page = Box::pin(self.get(caller, &Query { limit, ..*query })).await?;
+        let (found, goes_on) = (page.entries.len(), page.cursor.is_some());
         let is_met = match until {
             _ if wait.is_zero() => true,
-            Until::AtLeast(count) => {
-                page.entries.len() + usize::from(page.cursor.is_some()) >= count
-            }
-            Until::DiffersFrom(after) => {
-                has_changed(query, after, (page.version(), page.cursor.is_some()))?
-            }
+            Until::AtLeast(count) => found + usize::from(goes_on) >= count,
+            Until::DiffersFrom(after) => has_changed(query, after, (page.version(), goes_on))?,
         };
-        if is_met {
+        if is_met && found <= query.limit {
             return Ok(page);
         }
         drop(page);
 
-        let is_met = |mirror: &mut Mirror| match until {
-            Until::AtLeast(count) => Ok(mirror.has_at_least(count, query, self.now())),
+        let is_whole_key =
+            query.cursor.is_none() && (!goes_on || matches!(until, Until::AtLeast(_)));
+        // Rounded up, so that waiters with like limits share a page.
+        let limit = (limit + 1).next_power_of_two();
+        let page = Scope::Page { after: query.cursor, order: query.order, limit };
+        let scope = if is_whole_key { Scope::Values } else { page };
+        let check = |mirror: &mut Mirror| match until {
+            Until::AtLeast(count) if mirror.has_at_least(count, query, self.now()) => Ok(true),
+            Until::AtLeast(_) if mirror.truncated => Err(Error::TooLargeToWait),
+            Until::AtLeast(_) => Ok(false),
             Until::DiffersFrom(after) => {
                 has_changed(query, after, mirror.version(query, self.now()))
             }
         };
-        let page = |mirror: &mut Mirror| mirror.page(query, self.now());
-        let mut found = self.wait(caller, (query.key, Scope::Values), deadline, is_met, page).await;
-        if found == Err(Error::TooLargeToWatch)
-            && matches!((query.order, until), (Order::Newest, Until::DiffersFrom(_)))
+        let answer = |mirror: &mut Mirror| mirror.page(query, self.now());
+        if !is_met
+            && let Some(page) =
+                self.wait(caller, (query.key, scope), deadline, check, answer).await?
         {
-            found = self
-                .wait(caller, (query.key, Scope::Newest(query.cursor)), deadline, is_met, page)
-                .await;
+            return Ok(page);
         }
-        match found? {
-            Some(page) => Ok(page),
-            None => Box::pin(self.get(caller, query)).await,
-        }
+        Box::pin(self.get(caller, query)).await
     }
 
     /// Reads a row as soon as it `is_met`, or as it is after `wait`. Says too if that was degraded.

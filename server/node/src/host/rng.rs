@@ -6,19 +6,19 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::RngExt as _;
 use rand::rngs::StdRng;
 
-pub(crate) struct Dice(Mutex<StdRng>);
+pub(crate) struct SharedRng(Mutex<StdRng>);
 
-impl Dice {
+impl SharedRng {
     pub(crate) fn new(rng: StdRng) -> Self {
         Self(Mutex::new(rng))
     }
 
-    pub(crate) fn rng(&self) -> MutexGuard<'_, StdRng> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, StdRng> {
         self.0.lock()
     }
 
     /// A length of time within a quarter of `mean`, so that nodes do not act in step.
     pub(crate) fn jitter(&self, mean: Duration) -> Duration {
-        mean.mul_f64(self.rng().random_range(0.75..1.25))
+        mean.mul_f64(self.lock().random_range(0.75..1.25))
     }
 }
