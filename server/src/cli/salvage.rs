@@ -2,6 +2,9 @@
 
 use std::io::{self, Write as _};
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use keyquay_node::{MemoryStore, Node, Store as _, SystemClock};
 
 /// Copy what can be read of a damaged data directory into a new one, for a node on its own
 #[derive(clap::Args)]
@@ -16,9 +19,11 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { data_dir, into }: &Args) -> anyhow::Result<()> {
-    let salvaged = crate::storage::salvage(data_dir, into)?;
     // The old identity may be a member's, which must not speak for rows that it has lost.
-    crate::server::found_ring(into)?;
+    let founder = Arc::new(MemoryStore::default());
+    Node::found_ring(founder.clone(), &SystemClock, rand::make_rng())?;
+    let state = founder.load_state().expect("founding a ring saves a state");
+    let salvaged = crate::storage::salvage(data_dir, into, state)?;
 
     let missing = match salvaged.expected_rows {
         _ if salvaged.is_whole => "nothing is missing".to_owned(),

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use keyquay_migrations::FORMAT;
 
 use super::RowKey;
@@ -31,8 +32,8 @@ pub(crate) struct Salvaged {
 /// Where in the file each row is, and its length.
 type Rows = BTreeMap<RowKey, (u64, usize)>;
 
-/// Changes nothing in `from`. The new directory has the rows, and no identity.
-pub(crate) fn salvage(from: &Path, into: &Path) -> anyhow::Result<Salvaged> {
+/// Changes nothing in `from`. The new directory has the rows, and `state`.
+pub(crate) fn salvage(from: &Path, into: &Path, state: Bytes) -> anyhow::Result<Salvaged> {
     let open = || {
         let source = Directory::lock(from)?;
         let file = File::open(source.sled_path().join(LOG_FILE)).context("cannot open sled/db")?;
@@ -42,15 +43,17 @@ pub(crate) fn salvage(from: &Path, into: &Path) -> anyhow::Result<Salvaged> {
     };
     let (log, acknowledged, _source) = open().with_context(|| format!("cannot read {from:?}"))?;
     let (rows, tallies) = replay(&log);
-    let found = copy(&log, &rows, into).with_context(|| format!("cannot write to {into:?}"))?;
+    let found =
+        copy(&log, &rows, state, into).with_context(|| format!("cannot write to {into:?}"))?;
 
     // After a crash any tally of the last batch is right, unless a later one was acknowledged.
-    let least_changes = acknowledged.map_or(0, |tally| tally.changes);
-    let last_batch = tallies.into_iter().filter(|tally| tally.changes >= least_changes);
-    let expected: Vec<_> = last_batch.chain(acknowledged.filter(|_| least_changes > 0)).collect();
+    // Without that record, the tallies may be from before another release used the directory.
+    let mut expected = Vec::new();
+    if let Some(acknowledged) = acknowledged {
+        expected.extend(tallies.into_iter().filter(|tally| tally.changes >= acknowledged.changes));
+        expected.extend((acknowledged.changes > 0).then_some(acknowledged));
+    }
     let rows_of = |content: Content| (content.rows, content.keys_checksum);
-    // Without the file, the tallies may be from before another release used the directory.
-    let expected = if acknowledged.is_some() { expected } else { Vec::new() };
     Ok(Salvaged {
         rows: found.rows,
         expected_rows: expected.first().map(|tally| tally.content.rows),
@@ -88,7 +91,7 @@ fn replay(log: &Log) -> (Rows, Vec<Tally>) {
     (pages.into_values().flat_map(|(_, rows)| rows).collect(), tallies)
 }
 
-fn copy(log: &Log, rows: &Rows, into: &Path) -> anyhow::Result<Content> {
+fn copy(log: &Log, rows: &Rows, state: Bytes, into: &Path) -> anyhow::Result<Content> {
     let mut names = if_found(fs::read_dir(into))?.into_iter().flatten();
     let is_empty = names.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"));
     ensure!(is_empty, "it is not empty");
@@ -106,6 +109,7 @@ fn copy(log: &Log, rows: &Rows, into: &Path) -> anyhow::Result<Content> {
     {
         database.commit(&batch)?;
     }
+    database.commit(&[Change::State(state)])?;
     directory.promote_draft()?;
     directory.remove_leftovers()?;
     Ok(database.tally().content)

@@ -72,14 +72,17 @@ async fn a_damaged_log_opens_whole_or_not_at_all_and_a_flipped_bit_costs_few_row
 
         // After the refusal, which must have spoiled nothing.
         let new = tempdir().unwrap();
-        let salvaged = salvage(image.path(), new.path()).unwrap();
+        let salvaged = salvage(image.path(), new.path(), Bytes::new()).unwrap();
         let found = rows_in(crash_image(new.path()).path()).unwrap();
         assert_eq!(salvaged.rows, found.len() as u64);
         assert_eq!(salvaged.expected_rows, Some(rows.len() as u64));
         assert_eq!(salvaged.is_whole, found == rows);
         let missing = rows.iter().filter(|row| found.binary_search(row).is_err()).count();
         assert!(seed % 4 == 0 || missing <= 30, "{missing} rows are missing");
-        assert!(rows_in(image.path()).is_none(), "a second start took it for whole");
+        assert!(
+            rows_in(crash_image(image.path()).path()).is_none(),
+            "a second start took it for whole"
+        );
     }
     assert!(refused >= 4, "only {refused} were refused");
 }
@@ -91,7 +94,8 @@ async fn a_log_that_lacks_a_whole_segment_keeps_the_others_for_salvage() {
     for segment in 0..segments {
         let image = crash_image(original.path());
         edit(image.path(), "db", |log| log.chunks_mut(SEGMENT_BYTES).nth(segment).unwrap().fill(0));
-        let rows_left = || salvage(image.path(), tempdir().unwrap().path()).unwrap().rows;
+        let rows_left =
+            || salvage(image.path(), tempdir().unwrap().path(), Bytes::new()).unwrap().rows;
         let before = rows_left();
         match rows_in(image.path()) {
             Some(found) => assert!(found == rows, "segment {segment}"),
@@ -127,7 +131,7 @@ async fn damage_to_any_other_file_loses_nothing() {
         edit(image.path(), &name, |bytes| bytes[14] ^= 1);
         let new = tempdir().unwrap();
         let found = rows_in(image.path()).or_else(|| {
-            assert!(salvage(image.path(), new.path()).unwrap().is_whole, "{name}");
+            assert!(salvage(image.path(), new.path(), Bytes::new()).unwrap().is_whole, "{name}");
             rows_in(crash_image(new.path()).path())
         });
         assert!(found.unwrap() == rows, "{name}");
@@ -205,5 +209,5 @@ async fn a_value_that_looks_like_part_of_the_log_is_not_salvaged_as_one() {
         let start = log.windows(5).position(|bytes| bytes == b"start").unwrap();
         log[start] ^= 1;
     });
-    assert_eq!(salvage(image.path(), tempdir().unwrap().path()).unwrap().rows, 0);
+    assert_eq!(salvage(image.path(), tempdir().unwrap().path(), Bytes::new()).unwrap().rows, 0);
 }

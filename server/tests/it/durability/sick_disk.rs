@@ -5,41 +5,34 @@ use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use futures_util::{StreamExt, stream};
-use reqwest::Method;
 
 use super::{Mount, Strace, Values};
-use crate::harness::{Answer, Process, eventually};
+use crate::harness::{Process, eventually};
 
 const HANG: &[&str] = &["-e", "fdatasync", "-e", "inject=fdatasync:delay_enter=1000s"];
 
-/// With so small a cache, gets read pages that were evicted while their sync was hanging.
 #[tokio::test]
 #[ignore = "needs strace"]
 async fn a_node_whose_sync_hangs_says_that_it_is_not_ready_and_still_stops() {
     let mut node = Process::start(&["--cache", "8KiB"]).await;
     let values = &Values::new(&node, 6000);
-    let keys = values.fill(3000).await;
+    let keys = values.fill(1500).await;
     let scratch = tempfile::tempdir().unwrap();
     let strace = Strace::attach(&node, &scratch.path().join("trace"), HANG).await;
 
-    let load = stream::iter(keys.iter().rev().cycle()).enumerate().for_each_concurrent(
-        256,
-        async |(turn, key)| {
-            if turn % 16 == 0 {
-                assert_ne!(values.put(&format!("new-{turn}")).await, Some(200));
-            } else {
-                Answer::if_any(values.api.request(Method::GET, &format!("/v1/keys/{key}"))).await;
-            }
-        },
-    );
-    let is_unready = eventually("/readyz gives the reason", || async {
+    assert_ne!(values.put("new").await.unwrap(), 200);
+    let says_why = || async {
         let answer = node.get("/readyz").await;
         (answer.status == 503 && answer.text.contains("disk")).then_some(())
-    });
-    tokio::select! {
-        () = load => unreachable!("the keys go round for ever"),
-        () = is_unready => {}
+    };
+    eventually("/readyz gives the reason", says_why).await;
+
+    // The oldest values evict the page that the put changed, on which the newest are.
+    for keys in [&keys[..200], &keys[keys.len() - 40..]] {
+        let get = async |key: &String| drop(node.get(&format!("/v1/keys/{key}")).await);
+        stream::iter(keys).for_each_concurrent(16, get).await;
     }
+    assert!(says_why().await.is_some());
 
     node.signal(rustix::process::Signal::TERM);
     node.logs("the disk has not taken the last writes").await;
@@ -84,12 +77,10 @@ async fn a_restart_after_a_failed_sync_builds_only_on_what_is_on_the_disk() {
     fs::write(record, acknowledged).unwrap();
 
     let unwritten = values.value("unwritten");
-    let (bytes, file) =
-        (fs::read(&image).unwrap(), File::options().write(true).open(&image).unwrap());
-    let at = String::from_utf8(bytes.into_iter().map(|byte| byte & 0x7f).collect())
-        .unwrap()
-        .find(&unwritten);
-    file.write_all_at(&[0; 20], at.unwrap() as u64).unwrap();
+    let grep = Command::new("grep").args(["-abFo", &unwritten]).arg(image.path()).output();
+    let found = String::from_utf8(grep.unwrap().stdout).unwrap();
+    let file = File::options().write(true).open(&image).unwrap();
+    file.write_all_at(&[0; 20], found.split_once(':').unwrap().0.parse().unwrap()).unwrap();
     let cached = fs::read(disk.path().join("data/sled/db")).unwrap();
     assert!(String::from_utf8_lossy(&cached).contains(&unwritten));
 
