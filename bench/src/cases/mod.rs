@@ -2,10 +2,14 @@
 
 mod churn;
 mod compare;
+mod floods;
 mod idle;
+mod join;
+mod mix;
 mod pages;
 mod scale;
 mod soak;
+mod versus;
 mod watchers;
 
 use std::num::NonZeroU32;
@@ -19,6 +23,14 @@ use crate::rig::Rig;
 pub(crate) enum Case {
     /// Puts and gets a second, beside etcd, webdis and nginx
     Compare(compare::Options),
+    /// One client's rates, beside those with another build of Keyquay
+    Versus(versus::Options),
+    /// What one address or network can cost a node and its other clients
+    Floods(floods::Options),
+    /// Memory under the worst mix of requests, and a light client beside it
+    Mix(mix::Options),
+    /// The slowest get while a node joins one that holds a million values
+    Join(join::Options),
     /// Memory and CPU of a node with nothing to do
     Idle(idle::Options),
     /// Memory, restart, rates and disk use with a million values
@@ -35,6 +47,10 @@ impl Case {
     pub(crate) async fn run(self, rig: &Rig) -> Result<()> {
         match self {
             Self::Compare(options) => compare::run(rig, &options).await,
+            Self::Versus(options) => versus::run(rig, &options).await,
+            Self::Floods(options) => floods::run(rig, &options).await,
+            Self::Mix(options) => mix::run(rig, &options).await,
+            Self::Join(options) => join::run(rig, &options).await,
             Self::Idle(options) => idle::run(rig, &options).await,
             Self::Scale(options) => scale::run(rig, &options).await,
             Self::Pages(options) => pages::run(rig, &options).await,

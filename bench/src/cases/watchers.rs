@@ -50,7 +50,12 @@ pub(super) async fn run(rig: &Rig, options: &Options) -> Result<()> {
         let what = |figure| format!("{name}: {figure}");
         let delay_ms = |percent| percentile(delays_ms.iter().copied(), percent);
         scorecard.judge(&what("memory for a watcher"), each_kib, " KiB", Target::AtMost(32.0));
-        scorecard.note(&what("CPU while they idle"), cpu_percent, "% of a core");
+        scorecard.judge(
+            &what("CPU while they idle"),
+            cpu_percent,
+            "% of a core",
+            Target::AtMost(3.0),
+        );
         scorecard.note(&what("put to event, p50"), delay_ms(50), " ms");
         scorecard.judge(&what("put to event, p99"), delay_ms(99), " ms", Target::AtMost(100.0));
         scorecard.note(&what("put to event, slowest"), delay_ms(100), " ms");

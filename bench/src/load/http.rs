@@ -1,9 +1,11 @@
 //! Just enough keep-alive HTTP/1.1, for a client that shares its cores with what it measures.
 
+use std::cell::RefCell;
+use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -70,6 +72,23 @@ impl Connection {
         Ok(Reply { status: head.status, body: &self.received[head.length..] })
     }
 
+    /// Reads a reply without keeping it, and gives its status.
+    pub(crate) async fn skip_reply(&mut self) -> Result<u16> {
+        thread_local!(static SINK: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]));
+        let (head, body_length) = self.read_until(Head::with_body_length).await?;
+        let mut left = (head.length + body_length).saturating_sub(self.received.len());
+        while left > 0 {
+            self.stream.readable().await?;
+            match SINK.with_borrow_mut(|sink| self.stream.try_read(sink)) {
+                Ok(0) => bail!("the server closed the connection"),
+                Ok(count) => left = left.saturating_sub(count),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(head.status)
+    }
+
     /// Sends a request and leaves the reply unread, for one that is a stream.
     pub(crate) async fn write(&mut self, request: &str) -> Result<()> {
         self.received.clear();
@@ -109,6 +128,11 @@ struct Head {
 impl Head {
     /// `None` until the body has come too.
     fn of_whole_reply(received: &[u8]) -> Result<Option<Self>> {
+        let is_whole = |(head, length): &(Self, usize)| received.len() - head.length >= *length;
+        Ok(Self::with_body_length(received)?.filter(is_whole).map(|(head, _)| head))
+    }
+
+    fn with_body_length(received: &[u8]) -> Result<Option<(Self, usize)>> {
         let mut headers = [httparse::EMPTY_HEADER; 24];
         let mut reply = httparse::Response::new(&mut headers);
         let httparse::Status::Complete(length) = reply.parse(received)? else { return Ok(None) };
@@ -117,7 +141,7 @@ impl Head {
         let header = header.context("the reply has no Content-Length")?;
         let body_length: usize = str::from_utf8(header.value)?.parse()?;
         let status = reply.code.context("the reply has no status")?;
-        Ok((received.len() - length >= body_length).then_some(Self { status, length }))
+        Ok(Some((Self { status, length }, body_length)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sending requests and checking replies: through wrk for rates, and from this process otherwise.
 
+pub(crate) mod flood;
 pub(crate) mod http;
 mod pool;
 pub(crate) mod workload;

@@ -1,15 +1,18 @@
 //! Keyquay with its default settings, alone or in a ring, over JSON and XML-RPC.
 
+use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use keyquay_protocol::Digest;
 use keyquay_protocol::json::StatusReply;
 use rand::distr::{Alphanumeric, SampleString};
 
 use super::Process;
-use crate::load::http;
+use crate::load::Pool;
+use crate::load::http::{self, Connection};
 use crate::load::workload::{KEY, TTL_SECS, Workload, value};
 use crate::rig::Rig;
 
@@ -19,33 +22,63 @@ pub(crate) const NOT_DEGRADED: &str = r#""degraded":false"#;
 /// What one line of base64 holds in an XML-RPC reply.
 const BASE64_LINE_BYTES: usize = 57;
 
+/// As many values of the largest size as a page holds whole.
+pub(crate) const LARGEST_PAGE_VALUES: u32 = 42;
+
+pub(crate) const DAY_SECS: u64 = 24 * 3600;
+
 /// Starts one node with no peer port, or a ring of several.
 pub(crate) async fn start(rig: &Rig, count: usize) -> Result<Vec<Process>> {
-    let secret = Alphanumeric.sample_string(&mut rand::rng(), 32);
-    let mut nodes: Vec<Process> = Vec::new();
-    for _ in 0..count {
-        let mut node = Process::new(rig, Command::new(&rig.binary))?;
-        node.command.args(["serve", "--listen", &node.port.to_string()]);
-        if count > 1 {
-            node.command.args(["--peer-listen", &node.peer_port.to_string()]);
-            node.command.env("KEYQUAY_CLUSTER_SECRET", &secret);
+    Launcher::new(rig, &rig.binary, &[]).start(count).await
+}
+
+/// Starts the nodes of one ring, all with one binary and the same flags.
+pub(crate) struct Launcher<'a> {
+    rig: &'a Rig,
+    binary: &'a Path,
+    flags: Vec<String>,
+    secret: String,
+}
+
+impl<'a> Launcher<'a> {
+    pub(crate) fn new(rig: &'a Rig, binary: &'a Path, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(ToString::to_string).collect();
+        Self { rig, binary, flags, secret: Alphanumeric.sample_string(&mut rand::rng(), 32) }
+    }
+
+    pub(crate) async fn start(&self, count: usize) -> Result<Vec<Process>> {
+        let mut nodes = Vec::new();
+        if count == 1 {
+            nodes.push_mut(self.node()?).spawn()?;
         }
+        while nodes.len() < count {
+            self.add(&mut nodes).await?;
+        }
+        wait_until_ready(&mut nodes).await?;
+        Ok(nodes)
+    }
+
+    /// Founds a ring, or adds a member to it.
+    pub(crate) async fn add(&self, nodes: &mut Vec<Process>) -> Result<()> {
+        let mut node = self.node()?;
         if let Some(founder) = nodes.first() {
             node.command.args(["--join", &founder.peer_port.to_string()]);
-        } else if count > 1 {
-            // A lone node's directory founds a ring too, in every release.
-            node.command.args(["--data-dir", "data"]);
-            let mut lone = Process::new(rig, Command::new(&rig.binary))?;
-            lone.command.args(["serve", "--listen", &lone.port.to_string(), "--data-dir"]);
-            lone.command.arg(node.home().join("data"));
-            lone.spawn()?;
-            wait_until_ready(std::slice::from_mut(&mut lone)).await?;
+        } else {
+            // A lone node's directory founds a ring in every release, which `init` does not.
+            node.spawn()?;
+            wait_until_ready(std::slice::from_mut(&mut node)).await?;
         }
-        node.spawn()?;
-        nodes.push(node);
-        wait_until_ready(&mut nodes).await?;
+        node.command.args(["--peer-listen", &node.peer_port.to_string()]);
+        node.command.env("KEYQUAY_CLUSTER_SECRET", &self.secret);
+        nodes.push_mut(node).spawn()?;
+        wait_until_ready(nodes).await
     }
-    Ok(nodes)
+
+    fn node(&self) -> Result<Process> {
+        let mut node = Process::new(self.rig, Command::new(self.binary))?;
+        node.command.args(["serve", "--listen", &node.port.to_string()]).args(&self.flags);
+        Ok(node)
+    }
 }
 
 /// Waits until every node is ready, and counts all the others as members.
@@ -61,6 +94,35 @@ pub(crate) async fn wait_until_ready(nodes: &mut [Process]) -> Result<()> {
 /// Waits until the node has swept all that has expired, and has `records` left.
 pub(crate) async fn wait_until_holding(node: &mut Process, records: u32) -> Result<()> {
     node.wait_for(&http::get("/v1/status"), &[&format!(r#""records":{records},"#)]).await
+}
+
+/// Waits until the nodes have `count` watchers and waiting gets between them.
+pub(crate) async fn wait_for_watchers(nodes: &[Process], count: u32) -> Result<()> {
+    let counting = async {
+        loop {
+            let mut total = 0;
+            for node in nodes {
+                let mut connection = Connection::open(node.port()).await?;
+                let text = str::from_utf8(connection.send(&http::get("/metrics")).await?.body)?;
+                let line = text.lines().find_map(|line| line.strip_prefix("keyquay_watchers "));
+                total += line.context("the metrics count no watchers")?.parse::<u32>()?;
+            }
+            if total == count {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let counted = tokio::time::timeout(Duration::from_secs(30), counting).await;
+    counted.with_context(|| format!("there are not {count} watchers"))?
+}
+
+/// Puts a full page under `key`. A control character as `filler` makes the longest reply.
+pub(crate) async fn fill_page(port: u16, key: &str, filler: char) -> Result<()> {
+    let value = |number: u32| format!("{number:02}") + &filler.to_string().repeat(6142);
+    let body = |number| serde_json::json!({"value": value(number), "ttl": DAY_SECS}).to_string();
+    let put = |number| http::post(&format!("/v1/keys/{key}"), &body(number));
+    Pool::open(&[port]).await?.send(0..LARGEST_PAGE_VALUES, put, &[NOT_DEGRADED]).await
 }
 
 pub(crate) async fn status(port: u16) -> Result<StatusReply> {

@@ -39,6 +39,15 @@ pub(crate) async fn cpu_percents(processes: &[Process], duration: Duration) -> R
     Ok(used_secs.map(|secs| 100.0 * secs / elapsed_secs).collect())
 }
 
+/// The processor time of the threads that it has now, to the nanosecond.
+pub(crate) fn precise_cpu_secs(process: &Process) -> Result<f64> {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.pid()?))?.flatten();
+    let figures =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    let nanos = figures.map(|line| line.split(' ').next().unwrap_or_default().parse::<f64>());
+    Ok(nanos.sum::<Result<f64, _>>()? / 1e9)
+}
+
 /// The blocks given to all that is under `path`. A file that is deleted meanwhile has none.
 pub(crate) fn disk_bytes(path: &Path) -> u64 {
     let own = fs::symlink_metadata(path).map_or(0, |file| file.blocks() * BLOCK_BYTES);
