@@ -30,7 +30,7 @@ pub enum ErrorCode {
     TooLarge,
     /// There is no room for this put now.
     OverCapacity,
-    /// The client has too many requests or watches.
+    /// The client has too many requests or watches, or is over its share. Nothing was written.
     RateLimited,
     /// The operator has blocked the key.
     Blocked,

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use keyquay_node::Timestamp;
@@ -18,14 +17,15 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::Admin;
+use super::overview::Audience;
 use crate::log_queue::dropped_lines;
 
-pub(super) async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+pub(super) async fn scrape(admin: Arc<Admin>, audience: Audience) -> impl IntoResponse {
     let mut scrape = Scrape(Registry::with_prefix("keyquay"));
     scrape.node(&admin);
     admin.gateway.metrics.register(&mut scrape.0);
     admin.gateway.scheduler.load().register(&mut scrape.0);
-    admin.gateway.scheduler.heaviest(1).register(&mut scrape.0, false);
+    admin.gateway.scheduler.heaviest(1).register(&mut scrape.0, audience == Audience::Operator);
     if let Some(census) = admin.node.census() {
         scrape.census(&census, admin.node.now());
     }

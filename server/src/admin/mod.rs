@@ -87,9 +87,11 @@ impl Admin {
         let overview = move |State(admin): State<Arc<Self>>, headers: HeaderMap| async move {
             json_response(&admin.overview(audience(&headers)))
         };
+        let scrape =
+            move |State(admin), headers: HeaderMap| metrics::scrape(admin, audience(&headers));
         Router::new()
             .route("/dashboard/overview", get(overview))
-            .route("/metrics", get(metrics::scrape))
+            .route("/metrics", get(scrape))
             .route("/v1/cluster", get(cluster))
             .route_layer(middleware::map_response(uncached))
             .with_state(Arc::clone(self))

@@ -11,8 +11,10 @@ use tokio::time::Instant;
 
 use super::Admin;
 use super::history::Sample;
+use crate::scheduler::{HeaviestNetworks, Load};
 
 const CLIENTS_SHOWN: usize = 8;
+const NETWORKS_SHOWN: usize = 3;
 
 /// Ranking the clients holds up the fair queue, so no caller may have it done more often than this.
 const RANKING_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,8 +38,10 @@ pub(super) struct Overview {
     watchers: usize,
     waiting_writes: usize,
     history: VecDeque<Sample>,
-    /// For the operator's eyes alone.
+    load: Load,
+    /// These two are for the operator's eyes alone.
     clients: Option<Vec<Share>>,
+    networks: Option<HeaviestNetworks>,
 }
 
 #[derive(Serialize)]
@@ -61,6 +65,9 @@ impl Admin {
             watchers: self.node.watchers(),
             waiting_writes: self.node.waiting_writes(),
             history: self.history.samples(),
+            load: self.gateway.scheduler.load(),
+            networks: (audience == Audience::Operator)
+                .then(|| self.gateway.scheduler.heaviest(NETWORKS_SHOWN)),
             clients: (audience == Audience::Operator)
                 .then(|| self.heaviest.of(&self.node).into_iter().map(share).collect()),
         }

@@ -22,8 +22,10 @@ use crate::access::Identity;
 use crate::listen::Hangup;
 use crate::scheduler::{BYTES_PER_UNIT, Hold, Payer, Task, Turn};
 
-/// A call that takes longer is waiting, for a peer, the disk or room on it, and not working.
+/// A call that takes longer than this, and that again for every few units of its work, is waiting
+/// for a peer, the disk or room on it. Its network's next call may then go ahead.
 const MAX_TURN_TIME: Duration = Duration::from_millis(50);
+const UNITS_PER_TURN_TIME: usize = 4;
 
 /// A request or a reply up to this size is part of what its connection is taken to need.
 pub(super) const SMALL_BYTES: usize = 16 << 10;
@@ -184,7 +186,9 @@ impl Session {
     }
 
     async fn working<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
-        if let Ok(done) = timeout(MAX_TURN_TIME, &mut work).await {
+        let units = self.state.lock().turn.as_ref().map_or(0, Turn::units);
+        let time = MAX_TURN_TIME * (1 + units / UNITS_PER_TURN_TIME) as u32;
+        if let Ok(done) = timeout(time, &mut work).await {
             return done;
         }
         self.state.lock().turn.as_mut().map(Turn::pause);

@@ -24,6 +24,7 @@ use self::accounts::{Accounts, Usage};
 pub(crate) use self::accounts::{Payer, Scarce};
 pub(crate) use self::budget::Budget;
 use self::holds::{Held, Holds};
+pub(crate) use self::report::{HeaviestNetworks, Load};
 pub(crate) use self::turns::{BYTES_PER_UNIT, Task};
 use self::turns::{Grant, Turns};
 use crate::listen::Hangup;
@@ -162,6 +163,11 @@ impl Turn {
     fn new(scheduler: &Arc<Scheduler>, payer: &Payer, task: Task, grant: Grant) -> Self {
         let estimate = matches!(task, Task::Page { .. }).then_some(grant.usage.work);
         Self { scheduler: Arc::clone(scheduler), payer: payer.clone(), grant, estimate, cost: 1 }
+    }
+
+    /// The work that it was granted for.
+    pub(crate) fn units(&self) -> usize {
+        self.grant.usage.work
     }
 
     /// Notes that the page has turned out to cost at least this many units of work.

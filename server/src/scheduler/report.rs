@@ -40,7 +40,7 @@ pub(crate) struct User {
 
 /// The networks that use the most, heaviest first.
 #[derive(Debug, Serialize)]
-pub(crate) struct Heaviest {
+pub(crate) struct HeaviestNetworks {
     /// In the last few seconds.
     pub(crate) work: Vec<User>,
     pub(crate) memory: Vec<User>,
@@ -76,7 +76,7 @@ impl Load {
     }
 }
 
-impl Heaviest {
+impl HeaviestNetworks {
     /// Shows the heaviest user of each resource, and who that is if it `may_be_named`.
     pub(crate) fn register(&self, registry: &mut Registry, may_be_named: bool) {
         let shares = Family::<_, Gauge<f64, AtomicU64>>::default();
@@ -112,7 +112,7 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn heaviest(&self, count: usize) -> Heaviest {
+    pub(crate) fn heaviest(&self, count: usize) -> HeaviestNetworks {
         let accounts = &mut self.state.lock().accounts;
         accounts.age(Instant::now());
         let rank = |amount: fn(Usage, usize) -> usize| {
@@ -129,7 +129,7 @@ impl Scheduler {
             };
             networks.into_iter().take(count).filter_map(user).collect()
         };
-        Heaviest {
+        HeaviestNetworks {
             work: rank(|_, recent_work| recent_work),
             memory: rank(|usage, _| usage.held_bytes + usage.reserved_bytes),
         }

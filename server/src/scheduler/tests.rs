@@ -11,7 +11,6 @@ use proptest::prelude::*;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
-use super::report::Load;
 use super::*;
 
 const MIB: usize = 1 << 20;

@@ -51,6 +51,14 @@
  */
 
 /**
+ * @typedef {Record<"budget_bytes" | "connection_bytes" | "reserved_bytes" | "held_bytes"
+ *   | "waiting_calls" | "delayed_calls" | "refused_for_work" | "refused_for_memory" | "cut_off",
+ *   number>} Load
+ */
+
+/** @typedef {{client: string, neighbours: number, share: number}} Network */
+
+/**
  * @typedef {object} Overview
  * @property {number} now
  * @property {number} started_at
@@ -63,6 +71,8 @@
  * @property {number} waiting_writes
  * @property {Sample[]} history
  * @property {{client: string, share: number, refused: number}[] | null} clients null in public
+ * @property {Load} load
+ * @property {{work: Network[], memory: Network[]} | null} networks null in public
  */
 
 /** Longer than a put waits in the fair queue by default. */

@@ -7,10 +7,12 @@ import { counted, duration, latency, percent, rough, shortId, size, whole } from
 import { NEARLY_FULL, concerns, fullness, stateOf } from "./health.js";
 import { drawRing } from "./ring.js";
 
-/** @import { Canary, Member, Overview } from "./api.js" */
+/** @import { Canary, Load, Member, Overview } from "./api.js" */
 /** @import { Concern } from "./health.js" */
 
 const REFRESH_MS = 2000;
+
+const PRIVATE = "Clients are shown only on --admin-listen, opened by IP address or as localhost.";
 
 const charts = [
   new Chart("rate", rough, [
@@ -41,6 +43,8 @@ function showOverview(overview) {
   show("members", ...members.map((member) => memberRow(member, overview)));
   showClients(overview);
   showCanary(census?.canary);
+  showLoad(overview.load);
+  showNetworks(overview);
 }
 
 /** @param {Concern[]} found the worst first */
@@ -93,8 +97,7 @@ function memberRow(member, { status }) {
 /** @param {Overview} overview */
 function showClients({ clients }) {
   if (!clients) {
-    const note = "Clients are shown only on --admin-listen, opened by IP address or as localhost.";
-    show("clients", html("p", "muted", note));
+    show("clients", html("p", "muted", PRIVATE));
     return;
   }
   if (!clients.length) {
@@ -112,6 +115,39 @@ function showClients({ clients }) {
     );
   });
   show("clients", html("table", "", html("tbody", "", ...rows)));
+}
+
+/** @param {Load} load */
+function showLoad(load) {
+  const used = load.connection_bytes + load.reserved_bytes + load.held_bytes;
+  show(
+    "load",
+    figure("Memory in use", size(used), `of ${size(load.budget_bytes)}`),
+    figure("Calls waiting", whole(load.waiting_calls), "for their turn"),
+    figure("Delayed", rough(load.delayed_calls), "since the start"),
+    figure("Refused for time", rough(load.refused_for_work)),
+    figure("Refused for memory", rough(load.refused_for_memory)),
+    figure("Cut off", rough(load.cut_off), "to free memory"),
+  );
+}
+
+/** @param {Overview} overview */
+function showNetworks({ networks }) {
+  const resources = Object.entries({ time: networks?.work, memory: networks?.memory });
+  const rows = resources.flatMap(([resource, heaviest = []]) =>
+    heaviest.map(({ client, neighbours, share }) => {
+      const more = neighbours ? html("span", "muted", ` and ${whole(neighbours)} more`) : "";
+      return html(
+        "tr",
+        "",
+        html("td", "", html("code", "", client), more),
+        html("td", "number muted", resource),
+        html("td", "", gauge(share, "")),
+      );
+    }),
+  );
+  const none = html("p", "muted", networks ? "Nobody is asking for anything." : PRIVATE);
+  show("networks", rows.length ? html("table", "", html("tbody", "", ...rows)) : none);
 }
 
 /** @param {Canary | null | undefined} canary */

@@ -38,12 +38,16 @@ export function fullness({ stored_bytes, capacity_bytes }) {
  * @param {Overview} overview
  * @returns {Concern[]}
  */
-export function concerns({ now, status, not_ready, census, replicas, history }) {
+export function concerns({ now, status, not_ready, census, replicas, history, load }) {
   const found = census
     ? [...ringConcerns(census), ...stuckRepairs(census), ...fragility(census, replicas)]
     : [];
   if (not_ready) found.unshift(critical(`This node is not ready: ${not_ready}.`));
   if (history.at(-1)?.failed) found.push(critical("Requests are failing for want of replicas."));
+  // The last quarter is kept for reads.
+  if (load.connection_bytes + load.held_bytes >= NEARLY_FULL * 0.75 * load.budget_bytes) {
+    found.push(warning("--request-memory is nearly used up, so the heaviest clients are cut off."));
+  }
   if (!status.leader) found.push(warning("No leader is known, so no lost member is replaced."));
   if (!census) {
     found.push(warning("There is no census yet, so only this node is shown."));

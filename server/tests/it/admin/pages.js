@@ -95,10 +95,15 @@ async function dashboard(url, down) {
     json.replicas = 2;
     Object.assign(json.census.members[0], { up: true, short_of_room: true, row_kinds: 4 });
     Object.assign(json.census.members[1], { row_kinds: 5, not_retired: "might_lose_writes" });
+    json.networks.memory = [{ client: MARKUP, neighbours: 255, share: 0.5 }];
+    json.load.held_bytes = json.load.budget_bytes;
     await route.fulfill({ json });
   });
   for (const place of ["#clients", "#members", "#concerns"]) await shows(place, MARKUP);
   await shows("#clients", "7 refused25.0%");
+  await shows("#networks", `${MARKUP} and 255 morememory50.0%`);
+  await shows("#load", "Memory in use");
+  await shows("#concerns", "--request-memory is nearly used up");
   for (const risk of ["A ring of two stops", "With --replicas 2"]) await shows("#concerns", risk);
   for (const hitch of ["short of room", "not retired: some writes", "on an older release"]) {
     await shows("#concerns", hitch);

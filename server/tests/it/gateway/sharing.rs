@@ -130,6 +130,23 @@ async fn watches_of_large_keys_count_against_their_clients_memory() {
 }
 
 #[tokio::test]
+async fn the_operator_alone_sees_who_is_heaviest() {
+    let mut node = Process::new(&[]).with_admin_port();
+    node.restart().await;
+    let _watch = Events::of(&node.calling_from([127, 0, 1, 7]), "k").await;
+    let heaviest = json!([{"client": "127.0.1.7", "neighbours": 0, "share": 1.0}]);
+    assert_eq!(node.admin().get("/dashboard/overview").await.ok()["networks"]["memory"], heaviest);
+    let line = r#"heaviest_network_share{resource="memory",client="127.0.1.7"} 1.0"#;
+    assert!(node.admin().get("/metrics").await.text.contains(line));
+
+    let public = Process::start(&[]).await;
+    let _watch = Events::of(&public.calling_from([127, 0, 1, 7]), "k").await;
+    for path in ["/metrics", "/dashboard/overview"] {
+        assert!(!public.get(path).await.text.contains("127.0."), "{path}");
+    }
+}
+
+#[tokio::test]
 async fn a_multicall_cannot_multiply_a_long_user_agent() {
     let node = Process::start(&[]).await;
     let ping = [("methodName".into(), Text("ping".into())), ("params".into(), Array(vec![]))];
