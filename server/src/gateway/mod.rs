@@ -71,6 +71,12 @@ impl Gateway {
         self.node.readiness().map_err(|reason| not_ready(reason.to_string()))
     }
 
+    /// Keeps the memory of watched keys charged to their watchers, until `stop`.
+    pub(crate) async fn charge_watchers(self, stop: CancellationToken) {
+        let following = self.scheduler.follow_watched_keys(|key| self.node.watched_bytes(key));
+        stop.run_until_cancelled(following).await;
+    }
+
     /// Answers JSON and XML-RPC. The routes in `extra` are under the same tokens and rate limit,
     /// and those in `open` under neither. Both are closed to other origins.
     pub(crate) fn service(

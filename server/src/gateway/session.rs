@@ -227,11 +227,10 @@ impl Session {
         Ok(())
     }
 
-    /// Ends the turn of a call that will now wait for `key` to change, and holds what that takes.
-    pub(super) fn follow(&self, key: Key, key_bytes: usize) -> Result<Hold, Failure> {
-        self.end_turn();
+    /// Holds what it takes to watch or wait on `key`.
+    pub(super) fn follow(&self, key: Key) -> Result<Hold, Failure> {
         let mut hold = self.new_hold();
-        hold.watch(key, key_bytes)?;
+        hold.watch(key, self.node().watched_bytes(key))?;
         Ok(hold)
     }
 

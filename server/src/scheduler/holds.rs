@@ -1,8 +1,8 @@
 //! The memory that clients can keep for as long as they like, and who loses it when it is short.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
 use keyquay_protocol::Key;
 
@@ -33,7 +33,8 @@ impl Held {
 
 #[derive(Default)]
 struct Watched {
-    watchers: usize,
+    /// By the ids of their holds.
+    watchers: BTreeMap<u64, Payer>,
     bytes: usize,
 }
 
@@ -65,7 +66,7 @@ impl Holds {
         self.bytes += held.usage().held_bytes;
         if let Held::Watch { key, key_bytes } = held {
             let watched = self.watched.entry(key).or_default();
-            watched.watchers += 1;
+            watched.watchers.insert(id, payer.clone());
             self.bytes -= std::mem::replace(&mut watched.bytes, key_bytes);
         }
     }
@@ -80,7 +81,7 @@ impl Holds {
         accounts.change(payer, held.usage(), Usage::default());
         self.bytes -= match held {
             Held::Request { bytes } | Held::Reply { bytes } => bytes,
-            Held::Watch { key, .. } => WATCH_BYTES + self.unwatch(key),
+            Held::Watch { key, .. } => WATCH_BYTES + self.unwatch(key, id),
         };
         Some(hangup)
     }
@@ -92,11 +93,26 @@ impl Holds {
         }
     }
 
+    /// Each watched key, and what it is thought to take.
+    pub(super) fn watched(&self) -> Vec<(Key, usize)> {
+        self.watched.iter().map(|(key, watched)| (*key, watched.bytes)).collect()
+    }
+
+    /// Holds the new size of `key` against all who watch it.
+    pub(super) fn resize(&mut self, accounts: &mut Accounts, key: Key, key_bytes: usize) {
+        let watchers = self.watched.get(&key).map(|watched| watched.watchers.clone());
+        for (id, payer) in watchers.into_iter().flatten() {
+            if let Some(hangup) = self.remove(accounts, &payer, id) {
+                self.insert(accounts, &payer, id, Held::Watch { key, key_bytes }, hangup);
+            }
+        }
+    }
+
     /// The bytes that this frees.
-    fn unwatch(&mut self, key: Key) -> usize {
+    fn unwatch(&mut self, key: Key, id: u64) -> usize {
         let Entry::Occupied(mut watched) = self.watched.entry(key) else { return 0 };
-        watched.get_mut().watchers -= 1;
-        if watched.get().watchers == 0 { watched.remove().bytes } else { 0 }
+        watched.get_mut().watchers.remove(&id);
+        if watched.get().watchers.is_empty() { watched.remove().bytes } else { 0 }
     }
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 use keyquay_protocol::Key;
 use parking_lot::Mutex;
 use tokio::task::yield_now;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::accounts::{Accounts, Usage};
 pub(crate) use self::accounts::{Payer, Scarce};
@@ -31,6 +31,11 @@ use crate::listen::Hangup;
 
 /// The longest that a call waits for its turn.
 const MAX_QUEUE_TIME: Duration = Duration::from_secs(10);
+
+/// The more keys are watched, the less often each is looked at, so that idle ones cost little.
+const MIN_TIME_BETWEEN_CHECKS: Duration = Duration::from_millis(250);
+const TIME_PER_KEY_CHECKED: Duration = Duration::from_micros(200);
+const IGNORED_CHANGE_BYTES: usize = 4 << 10;
 
 /// Shared by every public listener.
 pub(crate) struct Scheduler {
@@ -52,6 +57,20 @@ impl State {
     fn new_id(&mut self) -> u64 {
         self.next_id += 1;
         self.next_id
+    }
+
+    /// Cuts off the heaviest until the holds fit in `room`. Gives up if that comes to `asker`.
+    fn make_room(&mut self, room: usize, asker: Option<&Payer>) -> bool {
+        let Self { accounts, turns, holds, .. } = self;
+        while holds.bytes() > room {
+            let Some((heaviest, largest)) = holds::largest_of_heaviest(accounts) else { break };
+            if asker.is_some_and(|asker| asker.client == heaviest.client) {
+                return false;
+            }
+            holds.cut_off(accounts, &heaviest, largest);
+            turns.dispatch(accounts, &heaviest);
+        }
+        true
     }
 
     fn refuse(&mut self, scarce: Scarce) -> Scarce {
@@ -124,6 +143,24 @@ impl Scheduler {
     /// A hold on nothing yet. If memory is needed back, `hangup` closes its connection.
     pub(crate) fn hold(self: &Arc<Self>, payer: &Payer, hangup: &Hangup) -> Hold {
         Hold { scheduler: Arc::clone(self), payer: payer.clone(), hangup: hangup.clone(), id: None }
+    }
+
+    /// Keeps up with the watched keys, which grow whether or not their watchers are reading, and
+    /// with the room that new connections take. It never returns.
+    pub(crate) async fn follow_watched_keys(&self, bytes_of: impl Fn(Key) -> usize) {
+        loop {
+            let keys = self.state.lock().holds.watched();
+            let pause = MIN_TIME_BETWEEN_CHECKS.max(TIME_PER_KEY_CHECKED * keys.len() as u32);
+            for (key, held_bytes) in keys {
+                let bytes = bytes_of(key);
+                if bytes.abs_diff(held_bytes) > IGNORED_CHANGE_BYTES {
+                    let State { accounts, holds, .. } = &mut *self.state.lock();
+                    holds.resize(accounts, key, bytes);
+                }
+            }
+            self.state.lock().make_room(self.room_for_holds(), None);
+            sleep(pause).await;
+        }
     }
 
     fn room_for_holds(&self) -> usize {
@@ -222,18 +259,15 @@ impl Hold {
     fn set(&mut self, held: Held) -> Result<(), Scarce> {
         let mut state = self.scheduler.state.lock();
         let id = *self.id.get_or_insert_with(|| state.new_id());
-        let State { accounts, turns, holds, .. } = &mut *state;
+        let State { accounts, holds, .. } = &mut *state;
         holds.insert(accounts, &self.payer, id, held, self.hangup.clone());
-        while holds.bytes() > self.scheduler.room_for_holds() {
-            let Some((heaviest, largest)) = holds::largest_of_heaviest(accounts) else { break };
-            if heaviest.client == self.payer.client && !matches!(held, Held::Reply { .. }) {
-                holds.remove(accounts, &self.payer, id);
-                return Err(state.refuse(Scarce::Memory));
-            }
-            holds.cut_off(accounts, &heaviest, largest);
-            turns.dispatch(accounts, &heaviest);
+        let can_be_refused = (!matches!(held, Held::Reply { .. })).then_some(&self.payer);
+        if state.make_room(self.scheduler.room_for_holds(), can_be_refused) {
+            return Ok(());
         }
-        Ok(())
+        let State { accounts, holds, .. } = &mut *state;
+        holds.remove(accounts, &self.payer, id);
+        Err(state.refuse(Scarce::Memory))
     }
 }
 

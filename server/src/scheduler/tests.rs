@@ -9,7 +9,6 @@ use keyquay_node::Client;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::sleep;
 
 use super::*;
 
@@ -186,6 +185,25 @@ async fn a_key_counts_once_however_many_watch_it() {
     assert_eq!(watch(0, "third").err(), Some(Scarce::Memory));
     drop((watchers, second));
     assert_unused(&scheduler);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watched_key_that_grows_costs_its_watcher_and_no_other() {
+    let scheduler = scheduler(16);
+    let watch = |payer, key: &str| {
+        let (hangup, task) = connection();
+        let mut hold = scheduler.hold(&payer, &hangup);
+        hold.watch(key.into(), 0).unwrap();
+        (hold, task)
+    };
+    let (modest, hoarder) = (watch(at(1, 1), "small"), watch(at(2, 1), "growing"));
+    let bytes_of = |key| if key == "small".into() { MIB } else { 12 * MIB };
+    tokio::select! {
+        () = scheduler.follow_watched_keys(bytes_of) => unreachable!(),
+        ended = hoarder.1 => assert!(ended.unwrap_err().is_cancelled()),
+    }
+    assert!(!modest.1.is_finished());
+    assert_eq!(scheduler.load().held_bytes / MIB, 1);
 }
 
 #[tokio::test]

@@ -158,6 +158,7 @@ impl Running {
         let (node, left, closing) = (self.node.clone(), self.left.clone(), self.closing.clone());
         let admin = Admin::new(node, gateway.clone(), limiter.clone(), left, closing);
         self.listeners.spawn(admin.clone().keep_history());
+        self.listeners.spawn(gateway.clone().charge_watchers(self.closing.clone()));
 
         let extra = match operator {
             Some(_) => pages::home(),

@@ -1,11 +1,14 @@
 //! Plain keys, each of which holds a set of values: put, replace, get and remove.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::http::Method;
+use futures_util::future::maybe_done;
 use keyquay_node::{Cursor, Entry, Order, Page, Put, Query, Remove, Stored, Timestamp, Until};
 use keyquay_protocol::json::{self, GetReply, PutReply, PutRequest, RemoveReply, RemoveRequest};
 use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, ErrorCode, Invalid, Key, MAX_PAGE_ENTRIES};
+use tokio::time::timeout;
 
 use super::query::{Form, LIMIT, Parameter, WAIT};
 use super::{Call, Json, Route, body};
@@ -13,6 +16,9 @@ use crate::gateway::failure::Failure;
 use crate::gateway::session::{Cost, SMALL_BYTES, page_bytes};
 
 const CURSOR_BYTES: usize = 48;
+
+/// The first to wait on a key has all of it read, which is work, and so keeps its turn this long.
+const TIME_TO_LOAD_A_KEY: Duration = Duration::from_millis(100);
 
 const CURSOR: Parameter = Parameter {
     name: "cursor",
@@ -117,9 +123,18 @@ async fn wait_for(
         Until::DiffersFrom(version) if first.version() != version => return Ok(first),
         _ => {}
     }
-    let _hold = call.session.follow(query.key, page_bytes(&first))?;
+    let (node, key) = (call.node(), query.key);
+    let has_more_to_load = first.cursor.is_some() && node.watched_bytes(key) == 0;
     drop(first);
-    let page = call.node().wait_for(&call.caller, query, until, wait).await?;
+    let _hold = call.session.follow(key)?;
+    let mut waiting = pin!(maybe_done(node.wait_for(&call.caller, query, until, wait)));
+    if has_more_to_load {
+        timeout(TIME_TO_LOAD_A_KEY, &mut waiting).await.ok();
+        call.session.charge_for(node.watched_bytes(key));
+    }
+    call.session.end_turn();
+    (&mut waiting).await;
+    let page = waiting.take_output().expect("the wait is over")?;
     if page_bytes(&page) > SMALL_BYTES {
         call.session.hold(page_bytes(&page))?;
         call.session.take_turn(Cost::Pages(1)).await?;

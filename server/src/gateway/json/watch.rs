@@ -8,7 +8,7 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use keyquay_node::{Event, Timestamp, Watch};
-use keyquay_protocol::{ErrorCode, Key};
+use keyquay_protocol::ErrorCode;
 use serde::Serialize;
 
 use super::keys::entry_at;
@@ -18,6 +18,7 @@ use crate::gateway::failure::Failure;
 use crate::gateway::session::{Cost, ENTRY_BYTES, Session};
 use crate::scheduler::{BYTES_PER_UNIT, Hold};
 
+/// What the first reading of the largest key that can be watched takes.
 const PAGES_IN_A_WATCHED_KEY: usize = 16;
 
 /// Well inside the minute after which proxies give up on a silent reply.
@@ -33,28 +34,26 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn watch(call: Call) -> Result<Events, Failure> {
     let key = call.key();
+    let shared_bytes = call.node().watched_bytes(key);
     let watch = call.node().watch(&call.caller, key).await?;
-    let key_bytes = 0;
-    call.session.charge_for(key_bytes);
-    let hold = call.session.follow(key, key_bytes)?;
-    Ok(Events { watch: Some(watch), session: call.session, key, hold, key_bytes, unpaid_bytes: 0 })
+    call.session.charge_for(call.node().watched_bytes(key).saturating_sub(shared_bytes));
+    let hold = call.session.follow(key)?;
+    call.session.end_turn();
+    Ok(Events { watch: Some((watch, hold)), session: call.session, unpaid_bytes: 0 })
 }
 
 /// All that an idle watcher keeps of its request.
 struct Events {
     /// `None` after an error.
-    watch: Option<Watch>,
+    watch: Option<(Watch, Hold)>,
     session: Arc<Session>,
-    key: Key,
-    hold: Hold,
-    key_bytes: usize,
     /// Of the events since it last waited for a turn.
     unpaid_bytes: usize,
 }
 
 impl Events {
     async fn next(&mut self) -> Option<sse::Event> {
-        let event = match self.watch.as_mut()?.next().await? {
+        let event = match self.watch.as_mut()?.0.next().await? {
             Ok(event) => self.pay_for(&event).await.map(|()| event),
             Err(error) => Err(error.into()),
         };
@@ -64,7 +63,7 @@ impl Events {
         Some(spell(event, self.session.node().now()))
     }
 
-    /// Now and then, waits for a turn and holds the key's size afresh.
+    /// Now and then, waits for a turn.
     async fn pay_for(&mut self, event: &Event) -> Result<(), Failure> {
         let bytes = match event {
             Event::Put(entry) | Event::Remove(entry) | Event::Expire(entry) => {
@@ -72,14 +71,8 @@ impl Events {
             }
             Event::Ready => 0,
         };
-        self.key_bytes = if matches!(event, Event::Put(_)) {
-            self.key_bytes + bytes
-        } else {
-            self.key_bytes.saturating_sub(bytes)
-        };
         self.unpaid_bytes += bytes;
         if self.unpaid_bytes > BYTES_PER_UNIT {
-            self.hold.watch(self.key, self.key_bytes)?;
             let units = 4 * std::mem::take(&mut self.unpaid_bytes) / BYTES_PER_UNIT;
             // Boxed so that an idle watch is small.
             Box::pin(self.session.take_turn(Cost::Units(units))).await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dxr::Value::{self as Xml, Array, Integer, String as Text};
 use futures_util::future::join_all;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde_json::json;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpSocket, TcpStream};
@@ -100,33 +100,27 @@ async fn when_memory_is_short_its_holder_is_refused_and_makes_way() {
 
 #[tokio::test]
 async fn watches_of_large_keys_count_against_their_clients_memory() {
-    let node = Process::start(&["--request-memory", "16MiB", "--burst", "64MiB"]).await;
-    for key in 0..50 {
-        let put = async |n| node.fill(&key.to_string(), &[&format!("{n:6144}")]).await;
-        join_all((0..42).map(put)).await;
+    let node = Process::start(&["--request-memory", "16MiB"]).await;
+    let (hoarder, mut idle) = (node.calling_from([127, 0, 1, 1]), Vec::new());
+    let mut modest = Events::of(&node, "k").await;
+    // Connections leave some 3 MiB for all else.
+    for _ in 0..280 {
+        idle.push(send(&node, [127, 0, 2, 1], "").await);
     }
-    let (hoarder, mut watches) = (node.calling_from([127, 0, 1, 1]), Vec::new());
-    let refusal = loop {
-        let key = watches.len().to_string();
-        assert!(watches.len() < 50, "more is watched than fits");
-        let response = hoarder.request(Method::GET, &format!("/v1/watch/{key}")).send().await;
-        let response = response.unwrap();
-        if response.status() != 200 {
-            break response.text().await.unwrap();
-        }
-        let mut events = Events::from(response);
-        let mut event = String::from("put");
-        while event.starts_with("put") {
-            event = events.next().await;
-        }
-        if event != "ready" {
-            break event;
-        }
-        watches.push(events);
-    };
-    assert!(refusal.contains("rate_limited"), "{refusal}");
-    let mut other = Events::of(&node, &watches.len().to_string()).await;
-    while other.next().await != "ready" {}
+    let _growing = (Events::of(&hoarder, "0").await, Events::of(&hoarder, "1").await);
+    for batch in 0..10 {
+        let put =
+            async |n| node.fill(&(batch % 2).to_string(), &[&format!("{batch}{n:4000}")]).await;
+        join_all((0..90).map(put)).await;
+    }
+    reaches(&node, "connections_cut_off_total", 1.0).await;
+    let (first, second) =
+        (hoarder.request(Method::GET, "/v1/watch/0"), hoarder.request(Method::GET, "/v1/watch/1"));
+    let (first, second) = (first.send().await.unwrap(), second.send().await.unwrap());
+    assert!([first.status(), second.status()].contains(&StatusCode::TOO_MANY_REQUESTS));
+
+    node.fill("k", &["v"]).await;
+    assert_eq!([modest.next().await, modest.next().await], ["ready", "put v"]);
 }
 
 #[tokio::test]
