@@ -50,7 +50,7 @@ pub(crate) struct Options {
 pub(super) async fn run(rig: &Rig, options: &Options) -> Result<()> {
     let Options { duration, request_memory, size, .. } = *options;
     let cap_mib =
-        f64::from(2 * request_memory + 2 * CACHE_MIB + 5 * CAPACITY_MIB + 32 * (options.nodes + 1));
+        f64::from(2 * request_memory + 2 * CACHE_MIB + 5 * CAPACITY_MIB + 64 + options.nodes);
     let flags = [
         format!("--request-memory={request_memory}MiB"),
         format!("--capacity={CAPACITY_MIB}MiB"),

@@ -81,6 +81,7 @@ pub(super) struct Network {
     pub(super) clock: u64,
     /// The clients with calls waiting, by start tag and then by arrival.
     pub(super) queue: BTreeMap<(u64, u64), Client>,
+    pub(super) latest_page_cost: usize,
     pub(super) is_short_of_memory: bool,
     pub(super) clients: HashMap<Client, Account>,
 }
@@ -101,6 +102,7 @@ pub(super) struct Entry<'a> {
     pub(super) account: &'a mut Account,
     pub(super) network_usage: &'a mut Usage,
     pub(super) network_recent_work: &'a mut usize,
+    pub(super) latest_page_cost: &'a mut usize,
     pub(super) clock: &'a mut u64,
     pub(super) queue: &'a mut BTreeMap<(u64, u64), Client>,
 }
@@ -118,13 +120,20 @@ impl Accounts {
     }
 
     pub(super) fn of(&mut self, payer: &Payer) -> Entry<'_> {
-        let Network { usage, recent_work, clock, queue, clients, .. } =
+        let Network { usage, recent_work, latest_page_cost, clock, queue, clients, .. } =
             self.networks.entry(payer.network.clone()).or_default();
         let account = clients.entry(payer.client.clone()).or_insert_with(|| {
             self.clients += 1;
             Account::default()
         });
-        Entry { account, network_usage: usage, network_recent_work: recent_work, clock, queue }
+        Entry {
+            account,
+            network_usage: usage,
+            network_recent_work: recent_work,
+            latest_page_cost,
+            clock,
+            queue,
+        }
     }
 
     /// Notes that something of `payer`'s that used `from` now uses `to`.

@@ -6,7 +6,7 @@ use std::path::Path;
 /// What an open connection is taken to need: its buffers, a small request and a small reply.
 const CONNECTION_BYTES: usize = 32 << 10;
 
-/// Room for some 14,000 watchers.
+/// Room for some 12,000 watchers.
 const MAX_DEFAULT_BYTES: u64 = 768 << 20;
 
 /// `--request-memory`.
@@ -36,7 +36,7 @@ impl Budget {
     /// Few enough to leave room for holds. Watchers therefore run out of that room, which is shared
     /// by client, before they run out of connections, which behind a proxy are not.
     pub(crate) fn connections(self) -> usize {
-        self.bytes / 8 * 5 / CONNECTION_BYTES
+        self.bytes / 2 / CONNECTION_BYTES
     }
 
     /// For the queues to peers. Each may be matched by as much again that is being sent.
@@ -50,7 +50,8 @@ impl Budget {
     }
 
     pub(super) fn for_holds(self, connections: usize) -> usize {
-        (self.bytes - self.for_reads()).saturating_sub(Self::of_connections(connections))
+        (self.bytes - self.for_reads() - self.for_peers())
+            .saturating_sub(Self::of_connections(connections))
     }
 
     pub(super) fn of_connections(connections: usize) -> usize {

@@ -17,7 +17,8 @@ use std::time::Duration;
 
 use keyquay_protocol::Key;
 use parking_lot::Mutex;
-use tokio::task::yield_now;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::accounts::{Accounts, Usage};
@@ -42,6 +43,8 @@ pub(crate) struct Scheduler {
     budget: Budget,
     open_connections: Box<dyn Fn() -> usize + Send + Sync>,
     state: Mutex<State>,
+    /// One for each job that may run beside the runtime.
+    threads: Arc<Semaphore>,
 }
 
 struct State {
@@ -97,7 +100,12 @@ impl Scheduler {
             refused_for_memory: 0,
         };
         let open_connections = Box::new(open_connections);
-        Arc::new(Self { budget, open_connections, state: Mutex::new(state) })
+        Arc::new(Self {
+            budget,
+            open_connections,
+            state: Mutex::new(state),
+            threads: Arc::new(Semaphore::new(cores)),
+        })
     }
 
     /// Waits until `payer` may do `task`, or says what it has waited too long for.
@@ -140,6 +148,21 @@ impl Scheduler {
         }
     }
 
+    /// Runs a `job` of a millisecond or more beside the runtime, which goes on serving meanwhile.
+    pub(crate) async fn offload<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let permit = Arc::clone(&self.threads).acquire_owned().await;
+        let job = spawn_blocking(move || (job(), permit).0);
+        match job.await.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(done) => done,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and will drop this task too.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
     /// A hold on nothing yet. If memory is needed back, `hangup` closes its connection.
     pub(crate) fn hold(self: &Arc<Self>, payer: &Payer, hangup: &Hangup) -> Hold {
         Hold { scheduler: Arc::clone(self), payer: payer.clone(), hangup: hangup.clone(), id: None }
@@ -173,7 +196,7 @@ struct Ticket<'a> {
     scheduler: &'a Scheduler,
     payer: &'a Payer,
     id: u64,
-    granted: tokio::sync::oneshot::Receiver<Grant>,
+    granted: oneshot::Receiver<Grant>,
 }
 
 impl Drop for Ticket<'_> {

@@ -13,7 +13,7 @@ use keyquay_node::Client;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::accounts::{Account, Accounts, Entry, Payer, Scarce, Usage};
+use super::accounts::{Accounts, Entry, Payer, Scarce, Usage};
 
 /// A unit of work is one small call, or this many bytes of a reply.
 pub(crate) const BYTES_PER_UNIT: usize = 16 << 10;
@@ -28,9 +28,9 @@ const MIN_WINDOW: usize = 32;
 const LONE_WINDOW_FACTOR: usize = 4;
 
 /// How long after another client's call the node still counts as shared.
-const SHARED_FOR: Duration = Duration::from_secs(1);
+const SHARED_FOR: Duration = Duration::from_secs(10);
 
-/// The first page of a client is taken to be a full one, and its reply the largest.
+/// A client's first page is taken to be a full one, or like its network's last if that cost more.
 const FIRST_ESTIMATE: usize = 40;
 const MAX_ESTIMATE: usize = 128;
 const MAX_OVERRUN: usize = 1024;
@@ -105,7 +105,7 @@ impl Turns {
         }
         let (total, working_weight) = (accounts.total, accounts.working_weight);
         let entry = accounts.of(payer);
-        let usage = price(entry.account, task);
+        let usage = price(&entry, task);
         let is_first = entry.queue.is_empty()
             && (usage.reserved_bytes == 0 || self.short_of_memory.is_empty());
         if !is_first || self.judge(&entry, payer, usage, total, working_weight).is_some() {
@@ -174,7 +174,7 @@ impl Turns {
     ) -> Option<Scarce> {
         let (total, working_weight) = (accounts.total, accounts.working_weight);
         let entry = accounts.of(payer);
-        self.judge(&entry, payer, price(entry.account, task), total, working_weight)
+        self.judge(&entry, payer, price(&entry, task), total, working_weight)
     }
 
     fn judge(
@@ -245,7 +245,7 @@ impl Turns {
         let entry = accounts.of(payer);
         let Some((_, waiter)) = entry.account.waiting.pop_first() else { return };
         self.waiting -= 1;
-        let usage = price(entry.account, waiter.task);
+        let usage = price(&entry, waiter.task);
         // A waiter leaves the queue before it drops its end, so this cannot fail.
         waiter.grant.send(self.begin(entry, usage)).ok();
         accounts.change(payer, Usage::default(), usage);
@@ -278,11 +278,14 @@ impl Turns {
 }
 
 /// What `task` is expected to use.
-fn price(account: &Account, task: Task) -> Usage {
+fn price(Entry { account, latest_page_cost, .. }: &Entry<'_>, task: Task) -> Usage {
     match task {
         Task::Units(work) => Usage { work, ..Usage::default() },
         Task::Page { most_bytes } => {
-            let work = account.overrun.unwrap_or(FIRST_ESTIMATE).clamp(1, MAX_ESTIMATE);
+            let work = account
+                .overrun
+                .unwrap_or(FIRST_ESTIMATE.max(**latest_page_cost))
+                .clamp(1, MAX_ESTIMATE);
             let units = if account.overrun.is_some() { work } else { MAX_ESTIMATE };
             let unsent_bytes = (units - 1) * BYTES_PER_UNIT;
             Usage { work, reserved_bytes: most_bytes, unsent_bytes, held_bytes: 0 }
@@ -293,7 +296,8 @@ fn price(account: &Account, task: Task) -> Usage {
 /// Charges a page what it has cost instead of its `estimate`, and learns from the difference. The
 /// estimate falls by only one unit a page, so a few small pages do not buy a rush of large ones.
 pub(super) fn settle(entry: Entry<'_>, estimate: usize, cost: usize) {
-    let Entry { account, network_recent_work, .. } = entry;
+    let Entry { account, network_recent_work, latest_page_cost, .. } = entry;
+    *latest_page_cost = cost;
     account.overrun = Some(match account.overrun {
         None => cost,
         Some(overrun) if cost < estimate => (overrun - 1).max(cost),

@@ -11,11 +11,15 @@ use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, ErrorCode, Invalid, Key, MA
 use tokio::time::timeout;
 
 use super::query::{Form, LIMIT, Parameter, WAIT};
+use super::reply::Written;
 use super::{Call, Json, Route, body};
 use crate::gateway::failure::Failure;
 use crate::gateway::session::{Cost, SMALL_BYTES, page_bytes};
 
 const CURSOR_BYTES: usize = 48;
+
+/// Writing out a larger page can take a millisecond.
+const LARGE_PAGE_BYTES: usize = 96 << 10;
 
 /// The first to wait on a key has all of it read, which is work, and so keeps its turn this long.
 const TIME_TO_LOAD_A_KEY: Duration = Duration::from_millis(100);
@@ -91,7 +95,7 @@ async fn replace(call: Call, request: PutRequest) -> Result<Json<PutReply>, Fail
     Ok(Json(put_reply(key, value_hash, stored)))
 }
 
-async fn get(call: Call) -> Result<Json<GetReply>, Failure> {
+async fn get(call: Call) -> Result<Written<GetReply>, Failure> {
     let query = read_query(&call)?;
     let until = read_until(&call)?;
     let mut page = call.node().get(&call.caller, &query).await?;
@@ -100,14 +104,17 @@ async fn get(call: Call) -> Result<Json<GetReply>, Failure> {
         // Boxed, so that plain gets do not pay for its size.
         page = Box::pin(wait_for(&call, &query, until, wait, page)).await?;
     }
-    let now = call.node().now();
-    Ok(Json(GetReply {
-        key: query.key,
-        version: page.version(),
-        cursor: page.cursor.map(|cursor| hex::encode(cursor.to_bytes())),
-        values: page.entries.into_iter().map(|entry| entry_at(entry, now)).collect(),
-        degraded: page.degraded,
-    }))
+    let (key, now, is_large) = (query.key, call.node().now(), page_bytes(&page) > LARGE_PAGE_BYTES);
+    let write = move || {
+        Written::from(Json(GetReply {
+            key,
+            version: page.version(),
+            cursor: page.cursor.map(|cursor| hex::encode(cursor.to_bytes())),
+            values: page.entries.into_iter().map(|entry| entry_at(entry, now)).collect(),
+            degraded: page.degraded,
+        }))
+    };
+    Ok(if is_large { call.session.gateway.scheduler.offload(write).await } else { write() })
 }
 
 /// Waits outside its turn, unless the `first` page will do.

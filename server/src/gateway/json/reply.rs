@@ -1,5 +1,7 @@
 //! Replies: their content types, problem documents, and the headers that all of them carry.
 
+use std::marker::PhantomData;
+
 use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -37,6 +39,29 @@ impl<T: Serialize + ToSchema> Reply for Json<T> {
 impl<T: Serialize + ToSchema> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         json(Self::CONTENT_TYPE, &self.0)
+    }
+}
+
+/// The same, written out already.
+pub(crate) struct Written<T>(Response, PhantomData<fn() -> T>);
+
+impl<T: Serialize + ToSchema> From<Json<T>> for Written<T> {
+    fn from(json: Json<T>) -> Self {
+        Self(json.into_response(), PhantomData)
+    }
+}
+
+impl<T: Serialize + ToSchema> Reply for Written<T> {
+    const CONTENT_TYPE: &'static str = Json::<T>::CONTENT_TYPE;
+
+    fn shape() -> Shape {
+        Json::<T>::shape()
+    }
+}
+
+impl<T> IntoResponse for Written<T> {
+    fn into_response(self) -> Response {
+        self.0
     }
 }
 

@@ -44,8 +44,8 @@ export function concerns({ now, status, not_ready, census, replicas, history, lo
     : [];
   if (not_ready) found.unshift(critical(`This node is not ready: ${not_ready}.`));
   if (history.at(-1)?.failed) found.push(critical("Requests are failing for want of replicas."));
-  // The last quarter is kept for reads.
-  if (load.connection_bytes + load.held_bytes >= NEARLY_FULL * 0.75 * load.budget_bytes) {
+  // The rest is kept for reads and for peers.
+  if (load.connection_bytes + load.held_bytes >= NEARLY_FULL * (5 / 8) * load.budget_bytes) {
     found.push(warning("--request-memory is nearly used up, so the heaviest clients are cut off."));
   }
   if (!status.leader) found.push(warning("No leader is known, so no lost member is replaced."));

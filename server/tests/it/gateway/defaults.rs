@@ -1,5 +1,7 @@
 //! With no parameter given, an answer is right or is an error, and a success has stored something.
 
+use std::time::{Duration, Instant};
+
 use dxr::Value::{Integer, String as Text};
 use futures_util::future::{join, join_all};
 use keyquay_protocol::Digest;
@@ -141,9 +143,13 @@ async fn a_wait_on_more_than_a_page_is_right_for_the_whole_key_or_is_refused() {
         let version = node.get(&format!("/v1/keys/many?{query}")).await.ok()["version"].take();
         format!("many?{query}&wait=55&after={}", version.as_str().unwrap())
     };
-    for query in [after("order=oldest").await, "large?wait=55&min=60".to_owned()] {
-        node.get(&format!("/v1/keys/{query}")).await.refused(413, "too_large", "order=newest");
-    }
+    let blind = format!("/v1/keys/{}", after("order=oldest").await);
+    node.get(&blind).await.refused(413, "too_large", "order=newest");
+
+    let began = Instant::now();
+    node.values("large?wait=500ms&min=60").await;
+    assert!(began.elapsed() >= Duration::from_millis(500), "49 values were taken for 60");
+    soon(join(node.values("large?wait=55&min=60"), fill("large", 60, 6000))).await;
 
     for (query, new) in [("order=newest", "first"), ("limit=1000", "second")] {
         let query = after(query).await;

@@ -1,9 +1,10 @@
 //! One client takes no more than its share of memory, and its refusals are true and its own.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use dxr::Value::{self as Xml, Array, Integer, String as Text};
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use reqwest::{Method, StatusCode};
 use serde_json::json;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
@@ -11,7 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::soon;
 use super::xmlrpc::{bytes, sha1};
-use crate::harness::{Answer, Events, Process, Proxy, Ring, eventually};
+use crate::harness::{Answer, Api, Events, Process, Proxy, Ring, eventually};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -88,7 +89,7 @@ async fn when_memory_is_short_its_holder_is_refused_and_makes_way() {
     }
     Answer::to(node.request(Method::POST, "/v1/keys/k").body(large)).await.ok();
     reaches(&node, "connections_cut_off_total", 1.0).await;
-    assert!(metric(&node, HELD).await <= 12.0 * MIB);
+    assert!(metric(&node, HELD).await <= 10.0 * MIB);
     assert_eq!(watch.next().await, "put v");
     for mut put in puts {
         put.write_all(b" ").await.unwrap();
@@ -104,14 +105,14 @@ async fn watches_of_large_keys_count_against_their_clients_memory() {
     let (hoarder, mut idle) = (node.calling_from([127, 0, 1, 1]), Vec::new());
     let mut modest = Events::of(&node, "k").await;
     // Connections leave some 3 MiB for all else.
-    for _ in 0..280 {
-        idle.push(send(&node, [127, 0, 2, 1], "").await);
+    for _ in 0..210 {
+        idle.push(send(&node, [127, 0, 2, 1], "GET /healthz HTTP/1.1\r\n\r\n").await);
     }
     let _growing = (Events::of(&hoarder, "0").await, Events::of(&hoarder, "1").await);
-    for batch in 0..10 {
+    for batch in 0..30 {
         let put =
             async |n| node.fill(&(batch % 2).to_string(), &[&format!("{batch}{n:4000}")]).await;
-        join_all((0..90).map(put)).await;
+        join_all((0..30).map(put)).await;
     }
     reaches(&node, "connections_cut_off_total", 1.0).await;
     let (first, second) =
@@ -184,26 +185,27 @@ async fn a_join_that_runs_out_of_room_half_way_does_not_say_that_nothing_changed
 #[tokio::test]
 #[ignore = "needs caddy"]
 async fn behind_caddy_one_clients_refusals_cost_the_others_nothing() {
-    let ring = Ring::start(3, &["--trusted-proxy", "127.0.0.1", "--rate-limit", "20"]).await;
-    let proxy = Proxy::caddy(&ring).await;
-    let body = json!({"value": "v".repeat(6000)});
-    let puts = async |address, count| {
-        let (client, mut statuses) = (proxy.calling_from(address), Vec::new());
-        for _ in 0..count {
-            statuses.push(client.post("/v1/keys/k", body.clone()).await.status);
+    let ring = Ring::start(3, &["--trusted-proxy", "127.0.0.1", "--rate-limit", "2"]).await;
+    let (proxy, done) = (Proxy::caddy(&ring).await, Cell::new(false));
+    // Long enough to be still on its way when it is refused.
+    let body = format!(r#"{{"value": "v"}}{:60000}"#, "");
+    let put = async |client: &Api| {
+        Answer::to(client.request(Method::POST, "/v1/keys/k").body(body.clone())).await.status
+    };
+    let hasty = async |_| {
+        let (client, mut statuses) = (proxy.calling_from([127, 0, 1, 1]), Vec::new());
+        while !done.get() {
+            statuses.push(put(&client).await);
         }
         statuses
     };
-    let hasty = join_all((0..16).map(|_| puts([127, 0, 1, 1], 100)));
     let modest = async {
-        let mut statuses = Vec::new();
-        for host in 0..40 {
-            statuses.extend(puts([127, 0, 2, host], 10).await);
+        for host in 0..150 {
+            assert_eq!(put(&proxy.calling_from([127, 0, 2, host])).await, 200);
         }
-        statuses
+        done.set(true);
     };
-    let (hasty, modest) = tokio::join!(hasty, modest);
-    let hasty = hasty.concat();
-    assert!(hasty.contains(&429) && hasty.iter().all(|status| [200, 429].contains(status)));
-    assert_eq!(modest, [200; 400]);
+    let hasty = join(join_all((0..4).map(hasty)), modest).await.0.concat();
+    assert!(hasty.contains(&429), "nothing was refused");
+    assert_eq!(hasty.iter().find(|status| ![200, 429].contains(*status)), None);
 }

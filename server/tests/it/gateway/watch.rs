@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use serde_json::json;
 
 use super::soon;
@@ -39,10 +39,11 @@ async fn a_watch_gives_what_is_there_and_then_each_change() {
 #[tokio::test]
 async fn a_key_that_holds_too_much_is_refused_before_the_stream_starts() {
     let gateway = Process::start(&[]).await;
-    for n in 0..50 {
-        gateway.fill("k", &[&format!("{n:6144}")]).await;
+    for batch in 0..7 {
+        let put = async |n| gateway.fill("k", &[&format!("{batch}{n:6143}")]).await;
+        join_all((0..100).map(put)).await;
     }
-    gateway.get("/v1/watch/k").await.refused(413, "too_large", "256 KiB");
+    gateway.get("/v1/watch/k").await.refused(413, "too_large", "4 MiB");
 }
 
 #[tokio::test]
