@@ -21,7 +21,7 @@ pub(super) struct Args {
 pub(super) fn run(Args { data_dir, into }: &Args) -> anyhow::Result<()> {
     // The old identity may be a member's, which must not speak for rows that it has lost.
     let founder = Arc::new(MemoryStore::default());
-    Node::found_ring(founder.clone(), &SystemClock, rand::make_rng())?;
+    Node::found_ring(founder.clone(), Arc::new(SystemClock), rand::make_rng())?;
     let state = founder.load_state().expect("founding a ring saves a state");
     let salvaged = crate::storage::salvage(data_dir, into, state)?;
 
