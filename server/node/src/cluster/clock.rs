@@ -133,6 +133,14 @@ impl RingClock {
         }
     }
 
+    /// For a newcomer, which has not watched the clock: it erases no more than a peer does, or it
+    /// would skip as expired the rows that it is to take over.
+    pub(super) fn share_doubt(&self, horizon: Timestamp) {
+        if horizon + 2 * MAX_SKEW < self.horizon() {
+            self.horizon.write().believe(horizon);
+        }
+    }
+
     /// Notes that `peer`'s clock read `time` at `instant`.
     pub(super) fn sample(&self, peer: NodeId, time: Timestamp, instant: Instant) {
         let mut poll = self.poll.write();

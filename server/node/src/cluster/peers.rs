@@ -168,6 +168,8 @@ impl Peers {
         self.clock.sample(to.id, pong.clock, sent + took / 2);
         if pong.is_steady {
             self.clock.confirm(pong.clock);
+        } else if self.view().me.holds.is_empty() {
+            self.clock.share_doubt(pong.horizon);
         }
         self.links.update(to.id, |link| {
             link.round_trip = Some(link.round_trip.map_or(took, |mean| (3 * mean + took) / 4));

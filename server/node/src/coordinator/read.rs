@@ -8,9 +8,7 @@ use super::Coordinator;
 use super::quorum::{QuorumResult, ReplicaOp};
 use super::write::Purpose;
 use crate::host::Clock as _;
-use crate::model::{
-    Block, Consistency, EntryId, Error, Position, Row, RowId, Selection, Timestamp,
-};
+use crate::model::{Block, Consistency, EntryId, Error, Position, Row, RowId, Selection};
 use crate::placement::Goal;
 use crate::wire::Answer;
 
@@ -95,7 +93,7 @@ impl Coordinator {
             let complete_to = rows.last().filter(|_| first.truncated).map(Position::of);
             Read { rows, complete_to, block: result.block(), degraded: result.degraded }
         } else {
-            Box::pin(self.reconcile(key, selection, now, &result)).await?
+            Box::pin(self.reconcile(key, selection, &result)).await?
         };
         self.count_if_degraded(read.degraded && consistency != Consistency::Quorum);
         is_enough(read.degraded).then_some(read).ok_or(Error::Unavailable)
@@ -110,7 +108,6 @@ impl Coordinator {
         &self,
         key: Key,
         selection: &Selection,
-        now: Timestamp,
         result: &QuorumResult,
     ) -> Result<Read, Error> {
         let listings =
@@ -140,6 +137,8 @@ impl Coordinator {
                 return Err(Error::Unavailable);
             }
             degraded |= repaired.degraded;
+            // If the read has stalled, a row may have expired meanwhile, and its tombstone be gone.
+            let now = self.clock.now();
             rows.extend(
                 settled.into_iter().filter(|row| selection.includes(row, now) && is_within(row)),
             );

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::{Flush, Slot, Store};
 
@@ -23,6 +24,8 @@ struct Disk {
     flush_time: Duration,
     full: bool,
     dishonest: bool,
+    /// While syncs hang, what they wait on.
+    hang: Option<Arc<Notify>>,
 }
 
 #[derive(Clone, Default)]
@@ -75,6 +78,16 @@ impl MemoryStore {
         self.0.lock().full = full;
     }
 
+    /// Makes flushes that have something to write wait, or lets them finish.
+    pub fn set_hung(&self, hung: bool) {
+        let hang = &mut self.0.lock().hang;
+        if hung {
+            hang.get_or_insert_default();
+        } else if let Some(hang) = hang.take() {
+            hang.notify_waiters();
+        }
+    }
+
     /// Makes flushes report success without doing anything, as a dishonest disk's do.
     pub fn ignore_flushes(&self) {
         self.0.lock().dishonest = true;
@@ -116,7 +129,12 @@ impl Store for MemoryStore {
         let disk = self.0.lock();
         let goal = if disk.dishonest { 0 } else { disk.flushed + disk.unflushed.len() };
         let time = if disk.unflushed.is_empty() { Duration::ZERO } else { disk.flush_time };
+        let hang = disk.hang.clone().filter(|_| !disk.unflushed.is_empty());
+        let hang = hang.map(Notify::notified_owned);
         Box::pin(async move {
+            if let Some(hang) = hang {
+                hang.await;
+            }
             if !time.is_zero() {
                 tokio::time::sleep(time).await;
             }

@@ -92,6 +92,14 @@ impl Plain {
         EntryId::Plain { secret_hash: self.secret_hash, value_hash: self.value_hash }
     }
 
+    /// A block that a fast clock set ends far ahead, near the stamp of its remove. It is void, or it
+    /// would last for as long as that clock was wrong.
+    pub(super) fn turns_away_puts(&self, now: Timestamp) -> bool {
+        let is_void = self.removed_at > now + FAR_AHEAD
+            && self.blocked_until.since(now) > self.removed_at.since(self.blocked_until);
+        self.blocked_until > now && !is_void
+    }
+
     pub(super) fn was_removed(&self) -> bool {
         self.removed_at > Timestamp::ZERO
     }

@@ -183,7 +183,13 @@ impl Row {
 
     /// Whether a 2005 `rm` still turns away puts of this entry.
     pub(crate) fn turns_away_puts(&self, now: Timestamp) -> bool {
-        matches!(&self.body, Body::Plain(plain) if plain.blocked_until > now)
+        self.as_plain().is_some_and(|plain| plain.turns_away_puts(now))
+    }
+
+    /// What the stamp of a new write must be above: the row's own, and a block that no longer holds.
+    pub(crate) fn stamp_to_beat(&self, now: Timestamp) -> Timestamp {
+        let lapsed = self.as_plain().filter(|plain| !plain.turns_away_puts(now));
+        lapsed.map_or(self.stamp, |plain| self.stamp.max(plain.blocked_until))
     }
 
     /// When a replica may drop it. A row that suppresses others waits for the slowest clock in the

@@ -42,6 +42,7 @@ impl Layers {
                 roster: peers.view().digest.short(),
                 is_steady: replica.clock.is_steady(),
                 free_bytes: replica.table.free_bytes(),
+                horizon: replica.clock.horizon(),
             }),
             <Relay as Call>::KIND => {
                 Reply::to::<Relay>(&Box::pin(peers.relay_request(decode(&body)?)).await)

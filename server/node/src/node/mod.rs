@@ -18,7 +18,7 @@ use crate::cluster::{Detector, Gossip, Health, Membership, Peers, RingClock};
 use crate::coordinator::Coordinator;
 use crate::host::{Clock, Config, Disk, SharedRng, Store, Transport};
 use crate::maintenance::{Canary, Election, Vitals};
-use crate::model::{OpenError, Timestamp};
+use crate::model::OpenError;
 use crate::replica::{Leases, Progress, Replica, Root, Transfer};
 use crate::service::{Operator, Service, Topics};
 use crate::table::Table;
@@ -73,7 +73,7 @@ impl Node {
         let charged = (admission.clone() as _, &view.root_of);
         let table =
             Arc::new(Table::open(disk.clone(), config.capacity_bytes, charged, clock.now())?);
-        clock.resume(Some(table.latest_stamp()).filter(|stamp| *stamp > Timestamp::ZERO));
+        clock.resume(table.last_believed);
 
         let peers = Arc::new(Peers::new(membership.clone(), transport, clock.clone(), &config));
         let detector = Detector::new(peers.clone(), clock.now(), StdRng::from_rng(&mut rng));

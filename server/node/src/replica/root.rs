@@ -73,7 +73,7 @@ impl Root {
         }
 
         let Ok(now) = self.clock.trusted() else { return AdmitReply::Unfit };
-        let above = held_row.map_or(*above, |row| row.stamp.max(*above));
+        let above = held_row.map_or(*above, |row| row.stamp_to_beat(now).max(*above));
         let stamp = self.clock.stamp(now, self.table.latest_stamp(), above);
         AdmitReply::Granted { stamp, now, held }
     }

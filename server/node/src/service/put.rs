@@ -96,7 +96,9 @@ impl Service {
             // A rival's replace, which stamps its remove with the put's own stamp, came after it.
             let was_replaced = is_stamped && (row.stamp == stamp || row.value().is_some());
             let blocked = row.turns_away_puts(grant.now);
-            if row.expires_at() >= expires_at || (was_replaced && !blocked) {
+            let has_its_life =
+                row.expires_at() >= expires_at && (is_stamped || matches!(mode, Mode::Add));
+            if has_its_life || (was_replaced && !blocked) {
                 let life = row.expires_by(grant.now).since(grant.now).max(ttl);
                 return Ok(Added { stored: Stored::new(life, &written), stamp, row: row.clone() });
             }

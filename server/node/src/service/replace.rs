@@ -15,9 +15,10 @@ impl Service {
     pub async fn replace(&self, caller: &Caller, put: Put) -> Result<Stored, Error> {
         let secret_hash = put.secret_hash.unwrap_or(NO_SECRET);
         let rivals = Selection::WithSecret { secret_hash, after: None };
-        let earlier = self.read_rivals(caller, put.key, &rivals).await?.rows;
-        let latest = earlier.iter().map(|row| row.stamp).max().unwrap_or_default();
-        let added = self.add(caller, &put, Mode::Replace { latest }).await?;
+        let earlier = self.read_rivals(caller, put.key, &rivals).await?;
+        let latest = earlier.rows.iter().map(|row| row.stamp).max().unwrap_or_default();
+        let mut added = self.add(caller, &put, Mode::Replace { latest }).await?;
+        added.stored.degraded |= earlier.degraded;
         // The value is stored by now, whatever else fails.
         self.remove_rivals(caller, rivals, added).await.map_err(|_| Error::OutcomeUnknown)
     }

@@ -50,6 +50,9 @@ pub(crate) struct Table {
     blocks: AtomicU64,
     next_serial: AtomicU64,
     latest_stamp_micros: AtomicU64,
+    /// The latest time that the rows found at the start show this node to have believed in. A stamp
+    /// that is later than the end of a row still here came from a clock that was in doubt.
+    pub last_believed: Option<Timestamp>,
     /// No row may be forgotten before this, so an idle sweep need not touch the store.
     earliest_micros: AtomicU64,
     /// Each value whose row is kept longer than it lives, by its expiry and serial.
@@ -77,7 +80,7 @@ impl Table {
         now: Timestamp,
     ) -> Result<Self, OpenError> {
         let partition = |_| RwLock::new(Partition::new(Arc::clone(root_of), now));
-        let table = Self {
+        let mut table = Self {
             disk,
             listener,
             capacity_bytes,
@@ -87,15 +90,19 @@ impl Table {
             blocks: AtomicU64::new(0),
             next_serial: AtomicU64::new(0),
             latest_stamp_micros: AtomicU64::new(0),
+            last_believed: None,
             earliest_micros: AtomicU64::new(u64::MAX),
             lapsing: Mutex::default(),
             sweeping: Mutex::default(),
         };
-        let mut superseded = Vec::new();
+        let (mut superseded, mut earliest_end, mut believed) = (Vec::new(), None, None);
         for (slot, encoded) in table.disk.scan(FIRST_SLOT) {
             let row = RowKinds::ALL.decode(&encoded).map_err(|_| OpenError::UnreadableRow)?;
             let (id, entry) = (row.id(), IndexEntry { slot, ..IndexEntry::new(&row, &encoded) });
             table.next_serial.fetch_max(slot.serial + 1, SeqCst);
+            if row.stamp <= *earliest_end.get_or_insert(slot.forget_at) {
+                believed = believed.max(Some(row.stamp));
+            }
             let partition = &mut table.partition(id.key).write();
             let twin = partition.index.get(&id);
             if twin.is_some_and(|twin| twin.slot.serial > slot.serial) {
@@ -107,6 +114,7 @@ impl Table {
             }
         }
         superseded.into_iter().for_each(|slot| table.disk.erase(slot));
+        table.last_believed = believed.or(earliest_end);
         Ok(table)
     }
 

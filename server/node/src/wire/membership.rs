@@ -25,6 +25,9 @@ pub(crate) struct Pong {
     /// Room for more rows, counted up to a mebibyte.
     #[n(3)]
     pub free_bytes: u32,
+    /// The time up to which it erases rows.
+    #[n(4)]
+    pub horizon: Timestamp,
 }
 
 /// Pass this request or notice on, as it is, to a member that I cannot reach.

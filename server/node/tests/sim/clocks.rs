@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_node::{Config, Consistency, Query};
+use keyquay_node::{Config, Consistency, Error, Query};
 use tokio::time::sleep;
 
 use crate::world::{World, caller, put, remove, values};
@@ -79,6 +79,52 @@ async fn no_step_of_the_clock_erases_anything_at_once() {
         }
         assert_eq!(values(&world.node(0), "k").await, ["v"], "{size} nodes, {days} days");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_does_not_believe_a_step_because_a_value_was_put_by_it() {
+    let mut world = World::ring(1, 1, Config::default()).await;
+    world.node(0).put(&caller(), put("k", "v", 3600)).await.unwrap();
+    world.hosts[0].clock.set_offset(DAY_MS);
+    world.node(0).put(&caller(), put("fast", "v", 60)).await.unwrap();
+    world.crash(0);
+    world.start(0);
+    sleep(Duration::from_secs(10)).await;
+    world.hosts[0].clock.set_offset(0);
+    assert_eq!(values(&world.node(0), "k").await, ["v"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_joins_while_the_clocks_are_fast_takes_over_what_only_seems_expired() {
+    let mut world = World::ring(1, 1, Config::default()).await;
+    world.node(0).put(&caller(), put("k", "v", 3600)).await.unwrap();
+    world.add_stopped(&[0]);
+    world.hosts.iter().for_each(|host| host.clock.set_offset(DAY_MS));
+    world.start(1);
+    world.settle().await;
+    world.node(0).leave().unwrap();
+    world.until("the first has left", 10, |world| world.running() == [1]).await;
+    world.hosts[1].clock.set_offset(0);
+    assert_eq!(values(&world.node(1), "k").await, ["v"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_rm_by_a_fast_clock_turns_no_put_away_once_that_is_right() {
+    let world = World::ring(1, 1, Config::default()).await;
+    let node = world.node(0);
+    world.hosts[0].clock.set_offset(DAY_MS);
+    for key in ["blocked", "removed"] {
+        node.put(&caller(), put(key, "v", 60)).await.unwrap();
+    }
+    node.remove(&caller(), remove("blocked", "v", Some(60))).await.unwrap();
+    node.remove(&caller(), remove("removed", "v", None)).await.unwrap();
+    world.hosts[0].clock.set_offset(0);
+    node.put(&caller(), put("blocked", "v", 60)).await.unwrap();
+    assert_eq!(values(&node, "blocked").await, ["v"]);
+
+    node.remove(&caller(), remove("removed", "v", Some(60))).await.unwrap();
+    let refused = node.put(&caller(), put("removed", "v", 60)).await;
+    assert_eq!(refused, Err(Error::Removed { blocked: true }));
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,3 +13,7 @@ mod service;
 mod trial;
 mod watches;
 mod world;
+
+/// The server's own, and quicker than the system's at this many small messages.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

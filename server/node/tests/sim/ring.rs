@@ -228,3 +228,25 @@ async fn replicas_in_step_exchange_no_more_with_many_rows_than_with_none() {
     let (empty, full) = (upkeep(0).await, upkeep(1000).await);
     assert!(full < empty * 5 / 4, "{full} bytes against {empty}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_get_that_stalls_until_a_tombstone_is_swept_does_not_show_the_removed_value() {
+    let mut world = ring(3).await;
+    world.node(0).put(&caller(), put("k", "v", 3)).await.unwrap();
+    sleep(Duration::from_millis(100)).await;
+    world.hosts[2].disk.flush_now();
+    world.crash(2);
+    world.node(0).remove(&caller(), remove("k", "v", None)).await.unwrap();
+    world.crash(1);
+    world.start(2);
+    world.until("it is ready", 2, |world| world.node(2).readiness().is_ok()).await;
+
+    // The stale replica is the gateway, and is paused once it has asked the other.
+    let gateway = world.process(2).unwrap();
+    let mut get = Box::pin(gateway.run(values(&gateway.node, "k")));
+    assert!(tokio::time::timeout(Duration::from_millis(1), &mut get).await.is_err());
+    gateway.set_paused(true);
+    sleep(Duration::from_secs(10)).await;
+    gateway.set_paused(false);
+    assert_eq!(get.await.unwrap(), [""; 0]);
+}

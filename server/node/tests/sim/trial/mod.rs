@@ -1,115 +1,154 @@
-//! A trial: clients work a ring while faults are injected; then all is healed, and the promises
-//! are checked. `KEYQUAY_SEEDS=0..1000` chooses the seeds.
+//! A trial: clients work a ring while it grows, and then through storms of overlapping faults. The
+//! ring must recover from each, and all that the clients were told must keep the promises.
+//!
+//! `KEYQUAY_SEEDS=0..1000` chooses the seeds.
 
 mod checkers;
 mod faults;
 mod history;
 mod planted;
+mod storm;
+mod upgrade;
 mod workload;
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::panic;
+use std::sync::Once;
 use std::time::Duration;
 
-use checkers::{Promise, Verdict};
-use faults::{ALL, REPLACE_AFTER};
-use history::History;
+use checkers::{FAST_LIFE_MARGIN, Promise, Verdict};
+use faults::{ALL, Fault, Plan, REPLACE_AFTER};
+use history::{History, Outcome};
 use keyquay_node::Config;
-use rand::RngExt as _;
-use rand::seq::IndexedRandom as _;
 use tokio::time::sleep;
-use workload::{KEYS, Workload};
+use workload::{SHORT_TTLS, Workload};
 
 use crate::world::World;
 
-/// The default seeds suffer every kind of fault between them, each taking the next few in turn.
-const QUICK_SEEDS: Range<u64> = 0..4;
-const FAULTS_IN_TURN: usize = 4;
-const FAULTS_AT_RANDOM: usize = 2;
+const STORMS: usize = 3;
 
-/// Runs `script` on a ring under load, and judges the outcome.
-fn trial(seed: u64, script: impl AsyncFnOnce(&mut World)) -> (Verdict, History) {
+/// Each storm has the next fault in turn, so between them these seeds suffer every one.
+const QUICK_SEEDS: Range<u64> = 0..ALL.len().div_ceil(STORMS) as u64;
+
+struct Trial {
+    world: World,
+    workload: Workload,
+    verdict: Verdict,
+}
+
+fn config() -> Config {
+    // Room for the workload several times over, and quick to fill.
+    Config { replace_after: REPLACE_AFTER, capacity_bytes: 384 << 10, ..Config::default() }
+}
+
+/// How many panics there have been on this thread. The runtime would hide those of its tasks.
+fn count_panics() -> usize {
+    thread_local!(static PANICS: Cell<usize> = const { Cell::new(0) });
+    static COUNTING: Once = Once::new();
+    COUNTING.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            PANICS.set(PANICS.get() + 1);
+            report(info);
+        }));
+    });
+    PANICS.get()
+}
+
+/// Grows a ring under load, runs `script` on it, and judges the outcome.
+fn trial(seed: u64, config: Config, script: impl AsyncFnOnce(&mut Trial)) -> (Verdict, History) {
+    let panics = count_panics();
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-        let config = Config { replace_after: REPLACE_AFTER, ..Config::default() };
-        let mut world = World::ring(seed, 3 + (seed % 3) as usize, config).await;
-        world.running().into_iter().for_each(|host| world.skew_clock(host));
+        let mut world = World::ring(seed, 1, config).await;
+        world.skew_clock(0);
         let workload = Workload::start(&mut world);
-        script(&mut world).await;
-        sleep(Duration::from_secs(2)).await;
-        workload.stop().await;
+        let growth = Plan::growth(2 + (seed % 3) as usize, &mut world);
+        let mut trial = Trial { world, workload, verdict: Verdict::default() };
+        trial.weather(growth).await;
+        script(&mut trial).await;
+        let judged = trial.finish().await;
+        assert_eq!(count_panics(), panics, "a task panicked");
+        judged
+    })
+}
 
-        let mut verdict = Verdict::default();
-        let statuses = |world: &World| {
-            format!(
-                "{:#?}",
-                world.nodes().iter().map(|n| (n.readiness(), n.status())).collect::<Vec<_>>()
-            )
-        };
-        let converged = world.within(60, World::has_converged).await;
-        verdict.demand(Promise::ReplicasConverge, converged, || statuses(&world));
-        verdict.demand(Promise::OneLeader, world.within(20, World::has_one_leader).await, || {
-            statuses(&world)
-        });
+impl Trial {
+    async fn suffer(&mut self, faults: &[Fault]) {
+        // A ring that has not recovered is no longer promised anything.
+        if !self.verdict.0.contains_key(&Promise::ReplicasConverge) {
+            println!("{faults:?}");
+            let plan = Plan::draw(faults, &mut self.world);
+            self.weather(plan).await;
+        }
+    }
+
+    async fn finish(mut self) -> (Verdict, History) {
+        sleep(Duration::from_secs(2)).await;
+        let _resting = self.workload.rest().await;
+        let client = self.workload.client_of(self.world.process(self.world.running()[0]).unwrap());
+        client.set_blocked(false).await;
+        client.back_up().await;
 
         // Short lives end here, so that nothing changes while the watchers are compared.
-        sleep(Duration::from_secs(62)).await;
-        verdict.demand(Promise::OneLeader, world.has_one_leader(), || statuses(&world));
-        let gateway = world.process(world.running()[0]).unwrap();
-        for index in 0..KEYS {
-            workload.get(&gateway, workload::key(index), 100).await;
-        }
-        let history = workload.history.lock().clone();
-        verdict.judge(&history);
-        verdict.judge_watchers(&history);
-        (verdict, history)
-    })
+        let longest = Duration::from_secs(SHORT_TTLS.into_iter().max().unwrap());
+        sleep(longest + FAST_LIFE_MARGIN).await;
+        let world = &self.world;
+        self.verdict.demand(Promise::OneLeader, world.has_one_leader(), || world.describe());
+        client.read_all(world.now()).await;
+        client.get_signed().await;
+
+        let history = self.workload.history.lock().clone();
+        self.verdict.judge(&history);
+        (self.verdict, history)
+    }
 }
 
-fn trial_by_faults(seed: u64) -> (Verdict, History) {
-    trial(seed, async |world| {
-        let in_turn = ALL
-            .iter()
-            .cycle()
-            .skip(seed as usize % ALL.len() * FAULTS_IN_TURN)
-            .take(FAULTS_IN_TURN);
-        let mut faults: Vec<_> = in_turn.copied().collect();
-        for _ in 0..FAULTS_AT_RANDOM {
-            faults.insert(
-                world.rng.random_range(0..faults.len()),
-                *ALL.choose(&mut world.rng).unwrap(),
-            );
-        }
-        for fault in faults {
-            println!("{:?}: {fault:?} on hosts {:?}", world.now(), world.running());
-            world.suffer(fault).await;
-            world.settle().await;
+fn trial_by_storms(seed: u64) -> (Verdict, History) {
+    trial(seed, config(), async |trial| {
+        let mut earlier: Vec<Fault> = Vec::new();
+        for storm in 0..STORMS {
+            let in_turn = ALL[(seed as usize * STORMS + storm) % ALL.len()];
+            let mut faults = in_turn.with_others(&mut trial.world.rng);
+            faults.retain(|fault| earlier.iter().all(|it| fault.can_follow(*it)));
+            earlier.extend(&faults);
+            trial.suffer(&faults).await;
         }
     })
 }
 
-#[test]
-fn the_promises_hold_through_every_fault() {
-    let seeds = std::env::var("KEYQUAY_SEEDS").map_or(QUICK_SEEDS, |seeds| {
+/// Runs a trial for each of the seeds that the environment names, or else for `quick`.
+fn assert_passes(quick: Range<u64>, trial: fn(u64) -> (Verdict, History)) {
+    let seeds = std::env::var("KEYQUAY_SEEDS").map_or(quick, |seeds| {
         let (start, end) =
             seeds.split_once("..").expect("KEYQUAY_SEEDS is a range, such as 0..1000");
         start.parse().unwrap()..end.parse().unwrap()
     });
     let failed = seeds.filter(|seed| {
-        let Ok((verdict, history)) = std::panic::catch_unwind(|| trial_by_faults(*seed)) else {
+        let Ok((verdict, history)) = panic::catch_unwind(|| trial(*seed)) else {
+            println!("seed {seed} broke with a panic");
             return true;
         };
-        assert!(history.puts.iter().filter(|put| put.acknowledged).count() > 10);
-        verdict
-            .0
-            .iter()
-            .for_each(|(promise, evidence)| println!("seed {seed} broke {promise:?}: {evidence}"));
+        assert!(
+            history.writes.iter().filter(|it| it.outcome == Outcome::Acknowledged).count() > 10
+        );
+        for (promise, evidence) in &verdict.0 {
+            println!("seed {seed} broke {promise:?}: {evidence}");
+        }
         !verdict.0.is_empty()
     });
     assert_eq!(failed.collect::<Vec<u64>>(), [0; 0], "these seeds failed");
 }
 
 #[test]
+fn the_promises_hold_through_every_fault() {
+    assert_passes(QUICK_SEEDS, trial_by_storms);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    let run = || trial(7, async |world| world.suffer(faults::Fault::Join).await).1;
+    let faults = [Fault::Join, Fault::Pause, Fault::HungSync, Fault::Lossy];
+    let run = || trial(7, config(), async |trial| trial.suffer(&faults).await).1;
     assert!(run() == run());
 }

@@ -1,27 +1,32 @@
 //! The simulated world: hosts with disks and clocks, on a network.
 
 mod clock;
+mod later;
 mod network;
+mod process;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use clock::WallClock;
+pub(crate) use clock::{EPOCH, WallClock};
 use keyquay_node::{
-    Caller, Client, Clock, Config, Consistency, MemoryStore, Node, Put, Query, Remove, Timestamp,
+    Caller, Client, Clock, Config, Consistency, MemoryStore, Node, Put, Query, Remove, RowKinds,
+    Stopped, Timestamp,
 };
 use keyquay_protocol::{Digest, Ttl, Value};
-pub(crate) use network::{Network, Process};
+pub(crate) use network::{Conditions, Network};
 use network::{Port, address};
+pub(crate) use process::Process;
 use rand::rngs::StdRng;
 use rand::{RngExt as _, SeedableRng as _};
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Host {
     pub disk: Arc<MemoryStore>,
     pub clock: Arc<WallClock>,
     pub seeds: Vec<usize>,
+    /// Its node knows every kind of row, and speaks as a [later] release would.
+    pub is_upgraded: bool,
 }
 
 pub(crate) struct World {
@@ -39,6 +44,13 @@ impl World {
         Self { rng, network, hosts: Vec::new(), config, started: Instant::now() }
     }
 
+    /// Another world, in which the time is that of `clock`.
+    pub(crate) fn beside(clock: &WallClock) -> Self {
+        let mut world = Self::new(0, Config::default());
+        world.started = clock.started;
+        world
+    }
+
     /// A settled ring of `size` nodes, all of which joined the first.
     pub(crate) async fn ring(seed: u64, size: usize, config: Config) -> Self {
         println!("seed {seed}");
@@ -52,14 +64,25 @@ impl World {
 
     /// Starts a node on a new host.
     pub(crate) fn add(&mut self, seeds: &[usize]) -> usize {
+        let host = self.add_stopped(seeds);
+        self.start(host);
+        host
+    }
+
+    /// Makes a new host, which founds a ring if it has no seeds.
+    pub(crate) fn add_stopped(&mut self, seeds: &[usize]) -> usize {
         let clock = Arc::new(self.true_clock());
-        self.hosts.push(Host { disk: Arc::default(), clock, seeds: seeds.to_vec() });
+        self.hosts.push(Host {
+            disk: Arc::default(),
+            clock,
+            seeds: seeds.to_vec(),
+            is_upgraded: false,
+        });
         let host = self.hosts.len() - 1;
         self.wipe(host);
         if seeds.is_empty() {
             self.found_ring(host);
         }
-        self.start(host);
         host
     }
 
@@ -72,32 +95,36 @@ impl World {
 
     /// Starts the host's node on whatever its disk holds.
     pub(crate) fn start(&mut self, host: usize) {
-        let Host { disk, clock, seeds } = &self.hosts[host];
+        let Host { ref disk, ref clock, ref seeds, is_upgraded } = self.hosts[host];
         let config = Config {
             peer_address: Some(address(host)),
             public_url: format!("http://host{host}"),
             seeds: seeds.iter().copied().map(address).collect(),
+            row_kinds: if is_upgraded { RowKinds::ALL } else { self.config.row_kinds },
             ..self.config.clone()
         };
-        let port = Arc::new(Port { network: self.network.clone(), host });
+        let port = Arc::new(Port { network: self.network.clone(), host, is_upgraded });
         let rng = StdRng::from_rng(&mut self.rng);
         let node = Node::open(config, disk.clone(), port, clock.clone(), rng).unwrap();
-        let process = Process { node, killed: CancellationToken::new() };
+        let process = Process::new(node, is_upgraded);
         assert!(self.network.processes.lock().insert(host, process.clone()).is_none());
 
-        let network = self.network.clone();
-        tokio::spawn(async move {
-            if process.killed.run_until_cancelled(process.node.run()).await.is_some() {
-                network.processes.lock().remove(&host);
-                process.killed.cancel();
-            }
-        });
+        for task in process.node.tasks() {
+            let (network, process) = (self.network.clone(), process.clone());
+            tokio::spawn(async move {
+                if let Some(stopped) = process.run(task).await {
+                    assert_ne!(stopped, Stopped::LostRow);
+                    network.processes.lock().remove(&host);
+                    process.kill();
+                }
+            });
+        }
     }
 
     /// Cuts the host's power, which loses some or all of what it had not flushed.
     pub(crate) fn crash(&mut self, host: usize) {
         if let Some(process) = self.network.processes.lock().remove(&host) {
-            process.killed.cancel();
+            process.kill();
         }
         let spared = self.rng.random_range(0..3);
         self.hosts[host].disk = Arc::new(self.hosts[host].disk.after_crash(spared));
@@ -177,9 +204,7 @@ impl World {
 impl Drop for World {
     /// Nodes and the network refer to each other.
     fn drop(&mut self) {
-        std::mem::take(&mut *self.network.processes.lock())
-            .values()
-            .for_each(|p| p.killed.cancel());
+        std::mem::take(&mut *self.network.processes.lock()).values().for_each(Process::kill);
     }
 }
 

@@ -6,28 +6,23 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
-use keyquay_node::{Node, Notice, Peer, Reply, Request, Transport, Unreachable};
+use keyquay_node::{Notice, Peer, Reply, Request, RowKinds, Transport, Unreachable};
 use keyquay_protocol::NodeId;
 use parking_lot::Mutex;
 use rand::RngExt as _;
 use rand::rngs::StdRng;
 use rand::seq::IteratorRandom as _;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+
+use super::{Process, later};
 
 /// A frame's header and its share of a TLS record.
 const FRAMING_BYTES: usize = 32;
 
 /// Like TCP, a message on a cut link is retried for a while, and so may arrive very late.
 const RETRANSMISSIONS: u32 = 6;
-
-#[derive(Clone)]
-pub(crate) struct Process {
-    pub node: Node,
-    pub killed: CancellationToken,
-}
 
 #[derive(Default)]
 pub(crate) struct Conditions {
@@ -46,6 +41,7 @@ pub(crate) struct Network {
     pub(super) processes: Mutex<BTreeMap<usize, Process>>,
     rng: Mutex<StdRng>,
     bytes_sent: Mutex<u64>,
+    unsupported_requests: Mutex<u64>,
 }
 
 impl Network {
@@ -55,6 +51,7 @@ impl Network {
             processes: Mutex::default(),
             rng: Mutex::new(rng),
             bytes_sent: Mutex::default(),
+            unsupported_requests: Mutex::default(),
         }
     }
 
@@ -75,17 +72,28 @@ impl Network {
         listed.map(|(_, process)| process).choose(rng).cloned()
     }
 
+    /// Whether every node that runs knows every kind of row.
+    pub(crate) fn knows_all_rows(&self) -> bool {
+        self.processes.lock().values().all(|it| it.node.config().row_kinds == RowKinds::ALL)
+    }
+
     pub(crate) fn bytes_sent(&self) -> u64 {
         *self.bytes_sent.lock()
     }
 
-    /// Carries `message` in its wire encoding.
-    async fn carry<T>(&self, from: usize, to: usize, message: T) -> Result<T, Unreachable>
-    where
-        T: Serialize + DeserializeOwned,
-    {
-        let encoded = postcard::to_stdvec(&message).unwrap();
-        *self.bytes_sent.lock() += (encoded.len() + FRAMING_BYTES) as u64;
+    /// How many of a later release's new requests have been answered as unsupported.
+    pub(crate) fn unsupported_requests(&self) -> u64 {
+        *self.unsupported_requests.lock()
+    }
+
+    async fn carry<T: Serialize>(
+        &self,
+        from: usize,
+        to: usize,
+        message: T,
+    ) -> Result<T, Unreachable> {
+        let bytes = postcard::experimental::serialized_size(&message).unwrap();
+        *self.bytes_sent.lock() += (bytes + FRAMING_BYTES) as u64;
         let (delay, lost) = {
             let (conditions, mut rng) = (self.conditions.lock(), self.rng.lock());
             let lag: Duration = [from, to].iter().filter_map(|host| conditions.lag.get(host)).sum();
@@ -94,11 +102,7 @@ impl Network {
         sleep(delay).await;
         for attempt in 0..RETRANSMISSIONS {
             if !self.conditions.lock().cuts.contains(&(from, to)) {
-                return if lost {
-                    Err(Unreachable)
-                } else {
-                    Ok(postcard::from_bytes(&encoded).unwrap())
-                };
+                return if lost { Err(Unreachable) } else { Ok(message) };
             }
             sleep(Duration::from_millis(200 << attempt)).await;
         }
@@ -127,43 +131,65 @@ pub(super) fn address(host: usize) -> String {
 pub(super) struct Port {
     pub network: Arc<Network>,
     pub host: usize,
+    pub is_upgraded: bool,
+}
+
+impl Port {
+    fn send_new_messages(&self, to: Peer<'_>, (request, notice): (Request, Notice)) {
+        self.send(to, notice);
+        let (network, reply) = (self.network.clone(), self.call(to, request));
+        tokio::spawn(async move {
+            if let Ok(reply) = reply.await {
+                assert_eq!(reply, Reply::Unsupported);
+                *network.unsupported_requests.lock() += 1;
+            }
+        });
+    }
 }
 
 impl Transport for Port {
     fn call(
         &self,
         to: Peer<'_>,
-        request: Request,
+        mut request: Request,
     ) -> BoxFuture<'static, Result<Reply, Unreachable>> {
         let (here, there, id) = (self.host, to.address.parse().unwrap(), to.id);
-        let given_up = CancellationToken::new();
+        if self.is_upgraded {
+            later::sent_with(&request).into_iter().for_each(|new| self.send_new_messages(to, new));
+            request = later::request(request);
+        }
+        let (kind, given_up) = (request.kind, request.may_queue().then(CancellationToken::new));
         let deliver = || {
             let (network, request, given_up) =
                 (self.network.clone(), request.clone(), given_up.clone());
             tokio::spawn(async move {
                 let request = network.carry(here, there, request).await?;
-                let Process { node, killed } = network.member(there, id)?;
-                let withdrawn =
-                    if request.may_queue() { given_up } else { CancellationToken::new() };
-                let answer = withdrawn.run_until_cancelled(node.answer(request));
-                let reply =
-                    killed.run_until_cancelled(answer).await.flatten().ok_or(Unreachable)?;
+                let process = network.member(there, id)?;
+                let answer = process.run(process.node.answer(request));
+                let reply = match given_up {
+                    Some(given_up) => given_up.run_until_cancelled(answer).await.flatten(),
+                    None => answer.await,
+                };
+                let reply = reply.ok_or(Unreachable)?;
+                let reply = if process.is_upgraded { later::reply(kind, reply) } else { reply };
                 network.carry(there, here, reply).await
             })
         };
         (1..self.network.copies()).for_each(|_| drop(deliver()));
         let reply = deliver();
-        let guard = given_up.drop_guard();
+        let guard = given_up.map(CancellationToken::drop_guard);
         reply.map(move |reply| (reply.unwrap(), guard).0).boxed()
     }
 
     fn send(&self, to: Peer<'_>, notice: Notice) {
         let (here, there, id) = (self.host, to.address.parse().unwrap(), to.id);
+        let notice = if self.is_upgraded { later::notice(notice) } else { notice };
         for _ in 0..self.network.copies() {
             let (network, notice) = (self.network.clone(), notice.clone());
             tokio::spawn(async move {
                 let notice = network.carry(here, there, notice).await?;
-                network.member(there, id).map(|process| process.node.hear(notice))
+                let process = network.member(there, id)?;
+                process.run(async { process.node.hear(notice) }).await.ok_or(Unreachable)
             });
         }
     }
@@ -172,7 +198,8 @@ impl Transport for Port {
         let (network, here, there) = (self.network.clone(), self.host, address.parse().unwrap());
         Box::pin(async move {
             network.carry(here, there, ()).await?;
-            let id = network.process(there)?.node.id();
+            let process = network.process(there)?;
+            let id = process.run(async { process.node.id() }).await.ok_or(Unreachable)?;
             network.carry(there, here, vec![id]).await
         })
     }

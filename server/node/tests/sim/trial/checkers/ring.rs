@@ -1,0 +1,75 @@
+//! Checks of the ring itself: its disks, its census and its leader.
+
+use std::time::Duration;
+
+use keyquay_node::{Slot, Store as _, Timestamp};
+use keyquay_protocol::json::{Census, CensusMember, NotRetired};
+
+use crate::world::World;
+
+impl World {
+    /// Whether the members are those that run, and every row that is not about to expire is on
+    /// exactly three disks, byte for byte.
+    pub(crate) fn has_converged(&self) -> bool {
+        let hosts = self.running();
+        let is_current = |census: Census| {
+            census.members.len() == hosts.len() && census.under_replicated_ranges == 0
+        };
+        if !self.is_settled() || !self.nodes().iter().all(|it| it.census().is_some_and(is_current))
+        {
+            return false;
+        }
+        let lasting = Slot { forget_at: self.now() + Duration::from_secs(12), serial: 0 };
+        let copies = hosts.iter().flat_map(|host| self.hosts[*host].disk.scan(lasting));
+        let mut copies: Vec<_> = copies.map(|(slot, row)| (slot.forget_at, row)).collect();
+        copies.sort();
+        copies.chunk_by(|one, next| one == next).all(|same| same.len() == 3)
+    }
+
+    /// Whether all the nodes follow one of themselves.
+    pub(crate) fn has_one_leader(&self) -> bool {
+        let nodes = self.nodes();
+        nodes
+            .iter()
+            .any(|leader| nodes.iter().all(|node| node.status().leader == Some(leader.id())))
+    }
+
+    /// Whether a census taken after `since` gives a true reason for all that the ring lacks.
+    pub(crate) fn has_accounted_for_losses(&self, since: Timestamp) -> bool {
+        let mut censuses = self.nodes().into_iter().filter_map(|node| node.census());
+        censuses.any(|census| {
+            let taken_at = Timestamp::from_secs(census.taken_at);
+            since < taken_at && taken_at < self.now() && is_explained(&census)
+        })
+    }
+
+    /// What each node says of itself and of the ring.
+    pub(crate) fn describe(&self) -> String {
+        let describe = |host: usize| {
+            let node = self.node(host);
+            let (readiness, status) = (node.readiness(), node.status());
+            let (id, members, records) = (status.id, status.members, status.records);
+            let leader = status.leader.map(|id| id.to_string());
+            format!(
+                "\n  host {host}, {id}: {readiness:?}, {members} members, {records} records, led by {leader:?}"
+            )
+        };
+        let census = self.nodes().iter().filter_map(|it| it.census()).max_by_key(|it| it.taken_at);
+        self.running().into_iter().map(describe).chain([format!("\n  {census:?}")]).collect()
+    }
+}
+
+/// Time alone ends the other two reasons for not retiring a member, so they explain nothing.
+fn is_explained(census: &Census) -> bool {
+    let down: Vec<_> = census.members.iter().filter(|member| !member.up).collect();
+    let is_short_of_room = census.members.iter().any(|member| member.short_of_room);
+    let has_true_reason = |member: &&CensusMember| match member.not_retired {
+        Some(NotRetired::NoMajority) => {
+            down.len() >= census.members.iter().filter(|it| it.ready).count()
+        }
+        Some(NotRetired::MightLoseWrites) => down.len() > 1 || is_short_of_room,
+        _ => false,
+    };
+    down.iter().all(has_true_reason)
+        && (census.under_replicated_ranges == 0 || !down.is_empty() || is_short_of_room)
+}
