@@ -23,9 +23,12 @@ pub fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
-/// Must be called within a [`runtime`].
+/// Must be called within a [`runtime`], with which its background work ends.
 pub fn open() -> Node {
     let (store, clock) = (Arc::new(MemoryStore::default()), Arc::new(VirtualClock(Instant::now())));
     let transport = keyquay::fuzzing::alone();
-    Node::open(Config::default(), store, transport, clock, StdRng::seed_from_u64(0)).unwrap()
+    let config = Config { canary_interval: None, ..Config::default() };
+    let node = Node::open(config, store, transport, clock, StdRng::seed_from_u64(0)).unwrap();
+    node.tasks().into_iter().for_each(|task| _ = tokio::spawn(task));
+    node
 }

@@ -34,7 +34,7 @@ impl Subject {
             tokens: Tokens::parse(tokens).expect("the tokens are valid"),
             ..AccessConfig::default()
         });
-        let scheduler = Scheduler::new(Budget::for_this_process(), 1, || 1);
+        let scheduler = Scheduler::new(Budget::for_this_process(), 1, Arc::new(()));
         let gateway = Gateway::new(node, access, scheduler, CancellationToken::new());
         Self { service: gateway.service(Router::new(), Router::new()).boxed_clone(), gateway }
     }

@@ -21,6 +21,7 @@ use keyquay_protocol::{ErrorCode, MAX_BODY_BYTES};
 use super::Gateway;
 use super::failure::Failure;
 use super::session::{Cost, SMALL_BYTES, Session};
+use crate::scheduler::Hold;
 
 /// The query parameter that carries a token, for `EventSource`, which cannot set headers.
 pub(super) const ACCESS_TOKEN: &str = "access_token";
@@ -71,16 +72,34 @@ impl Session {
 
     /// Has the large parts of `response` count as the client's until they have been sent.
     pub(super) fn send(self: Arc<Self>, response: Response) -> Response {
-        if response.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64) {
+        let size = response.body().size_hint();
+        if size.upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64) {
             return response;
         }
-        response.map(|body| Body::new(HeldBody { body, session: self }))
+        // The turn ends now, since the client decides when the body is first asked for.
+        let whole = size.exact().map(|bytes| self.hold_reply(bytes as usize));
+        self.end_turn();
+        response.map(|body| Body::new(HeldBody { body, session: self, whole }))
     }
 }
 
 struct HeldBody {
     body: Body,
     session: Arc<Session>,
+    /// The hold on a body that comes in one piece.
+    whole: Option<Hold>,
+}
+
+/// A piece of a reply, held until the socket has taken the last of it.
+struct Unsent {
+    data: Bytes,
+    _hold: Hold,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
 }
 
 impl HttpBody for HeldBody {
@@ -91,9 +110,13 @@ impl HttpBody for HeldBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Self { body, session } = &mut *self;
+        let Self { body, session, whole } = &mut *self;
         let hold = |data: Bytes| {
-            if data.len() > SMALL_BYTES { session.hold_until_sent(data) } else { data }
+            if data.len() <= SMALL_BYTES {
+                return data;
+            }
+            let hold = whole.take().unwrap_or_else(|| session.hold_reply(data.len()));
+            Bytes::from_owner(Unsent { data, _hold: hold })
         };
         Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(hold))
     }

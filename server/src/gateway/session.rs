@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
-use bytes::Bytes;
 use keyquay_node::{Caller, Consistency, Node, Page, Query};
 use keyquay_protocol::{ErrorCode, Key, Problem};
 use parking_lot::Mutex;
@@ -54,7 +53,7 @@ impl Operation {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cost {
-    /// A health probe needs no token, and is neither limited nor scheduled.
+    /// A health probe needs no token, and does not count against a rate limit.
     Free,
     /// So many times the work of a small get.
     Units(usize),
@@ -146,7 +145,10 @@ impl Session {
 
     async fn admit(&self, cost: Cost) -> Result<(), Failure> {
         if cost != Cost::Free {
-            // A bad token is charged to nobody, or it would spend the allowance of a whole proxy.
+            // A bad token takes a turn, but none of the rate limit, which may be a whole proxy's.
+            if self.denied.is_some() {
+                self.take_turn(Cost::SMALL).await?;
+            }
             self.authorized()?;
             self.gateway.access.charge(&self.identity)?;
         }
@@ -172,7 +174,7 @@ impl Session {
         let config = self.node().config();
         let copies = if config.peer_address.is_some() { config.replicas } else { 1 };
         let task = match cost {
-            Cost::Free => return Ok(()),
+            Cost::Free => Task::Units(1),
             Cost::Units(units) => Task::Units(units),
             Cost::Pages(pages) => Task::Page { most_bytes: (pages + copies - 1) * PAGE_BYTES },
         };
@@ -234,22 +236,14 @@ impl Session {
         Ok(hold)
     }
 
-    /// Holds a large `reply` until the socket has taken the last of it, and ends its turn.
-    pub(super) fn hold_until_sent(&self, reply: Bytes) -> Bytes {
-        struct Unsent(Bytes, Hold);
-
-        impl AsRef<[u8]> for Unsent {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
-
-        let mut unsent = Unsent(reply, self.new_hold());
-        unsent.1.reply(unsent.0.len());
+    /// Holds a large reply of so many `bytes`, and ends its turn.
+    pub(super) fn hold_reply(&self, bytes: usize) -> Hold {
+        let mut hold = self.new_hold();
+        hold.reply(bytes);
         if let Some(mut turn) = self.state.lock().turn.take() {
-            turn.costs(unsent.0.len().div_ceil(BYTES_PER_UNIT));
+            turn.costs(bytes.div_ceil(BYTES_PER_UNIT));
         }
-        Bytes::from_owner(unsent)
+        hold
     }
 
     fn new_hold(&self) -> Hold {

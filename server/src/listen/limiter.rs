@@ -16,6 +16,7 @@ use tokio::task::AbortHandle;
 
 use super::limits::Limits;
 use crate::access::Access;
+use crate::scheduler;
 
 /// How many of the networks with the most connections, and of their clients, are searched.
 const SEARCHED: usize = 16;
@@ -89,6 +90,23 @@ impl ConnectionLimiter {
         networks
             .update(&client.network(), *serial, |clients| clients.update(client, *serial, change));
         self.open.store(networks.count, Ordering::Relaxed);
+    }
+}
+
+impl scheduler::Connections for ConnectionLimiter {
+    fn count(&self) -> usize {
+        self.open_connections()
+    }
+
+    fn close_idle(&self, most: usize) -> bool {
+        let mut networks = self.networks.lock();
+        let idle = networks.heaviest(most + 1).find_map(|(_, clients)| {
+            clients.heaviest(0).find_map(|(_, all)| spare(all, false).filter(|it| !it.is_proxy))
+        });
+        let Some(idle) = idle.cloned() else { return false };
+        self.update(&mut networks, &idle, |connections| connections.remove(&idle.serial));
+        idle.hangup.close();
+        true
     }
 }
 

@@ -57,10 +57,14 @@ impl Holds {
         accounts: &mut Accounts,
         payer: &Payer,
         id: u64,
-        held: Held,
+        mut held: Held,
         hangup: Hangup,
     ) {
         self.remove(accounts, payer, id);
+        // All who watch a key are charged one size for it, so a change in it is noticed for all.
+        if let Held::Watch { key, key_bytes } = &mut held {
+            *key_bytes = self.watched.get(key).map_or(*key_bytes, |watched| watched.bytes);
+        }
         accounts.of(payer).account.holds.insert(id, (held, hangup));
         accounts.change(payer, Usage::default(), held.usage());
         self.bytes += held.usage().held_bytes;
@@ -100,8 +104,9 @@ impl Holds {
 
     /// Holds the new size of `key` against all who watch it.
     pub(super) fn resize(&mut self, accounts: &mut Accounts, key: Key, key_bytes: usize) {
-        let watchers = self.watched.get(&key).map(|watched| watched.watchers.clone());
-        for (id, payer) in watchers.into_iter().flatten() {
+        let Some(watched) = self.watched.get_mut(&key) else { return };
+        self.bytes = self.bytes + key_bytes - std::mem::replace(&mut watched.bytes, key_bytes);
+        for (id, payer) in watched.watchers.clone() {
             if let Some(hangup) = self.remove(accounts, &payer, id) {
                 self.insert(accounts, &payer, id, Held::Watch { key, key_bytes }, hangup);
             }

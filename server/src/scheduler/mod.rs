@@ -38,10 +38,30 @@ const MIN_TIME_BETWEEN_CHECKS: Duration = Duration::from_millis(250);
 const TIME_PER_KEY_CHECKED: Duration = Duration::from_micros(200);
 const IGNORED_CHANGE_BYTES: usize = 4 << 10;
 
+/// The open connections, whose memory is the same that holds are made from.
+pub(crate) trait Connections: Send + Sync {
+    fn count(&self) -> usize;
+
+    /// Closes an idle one of a network that has more than `most`, and says whether there was one.
+    fn close_idle(&self, most: usize) -> bool;
+}
+
+/// For a gateway that has no sockets.
+#[cfg(any(test, feature = "fuzzing"))]
+impl Connections for () {
+    fn count(&self) -> usize {
+        0
+    }
+
+    fn close_idle(&self, _: usize) -> bool {
+        false
+    }
+}
+
 /// Shared by every public listener.
 pub(crate) struct Scheduler {
     budget: Budget,
-    open_connections: Box<dyn Fn() -> usize + Send + Sync>,
+    connections: Arc<dyn Connections>,
     state: Mutex<State>,
     /// One for each job that may run beside the runtime.
     threads: Arc<Semaphore>,
@@ -62,20 +82,6 @@ impl State {
         self.next_id
     }
 
-    /// Cuts off the heaviest until the holds fit in `room`. Gives up if that comes to `asker`.
-    fn make_room(&mut self, room: usize, asker: Option<&Payer>) -> bool {
-        let Self { accounts, turns, holds, .. } = self;
-        while holds.bytes() > room {
-            let Some((heaviest, largest)) = holds::largest_of_heaviest(accounts) else { break };
-            if asker.is_some_and(|asker| asker.client == heaviest.client) {
-                return false;
-            }
-            holds.cut_off(accounts, &heaviest, largest);
-            turns.dispatch(accounts, &heaviest);
-        }
-        true
-    }
-
     fn refuse(&mut self, scarce: Scarce) -> Scarce {
         match scarce {
             Scarce::Work => self.refused_for_work += 1,
@@ -89,7 +95,7 @@ impl Scheduler {
     pub(crate) fn new(
         budget: Budget,
         cores: usize,
-        open_connections: impl Fn() -> usize + Send + Sync + 'static,
+        connections: Arc<dyn Connections>,
     ) -> Arc<Self> {
         let state = State {
             accounts: Accounts::new(Instant::now()),
@@ -99,10 +105,9 @@ impl Scheduler {
             refused_for_work: 0,
             refused_for_memory: 0,
         };
-        let open_connections = Box::new(open_connections);
         Arc::new(Self {
             budget,
-            open_connections,
+            connections,
             state: Mutex::new(state),
             threads: Arc::new(Semaphore::new(cores)),
         })
@@ -181,13 +186,28 @@ impl Scheduler {
                     holds.resize(accounts, key, bytes);
                 }
             }
-            self.state.lock().make_room(self.room_for_holds(), None);
+            self.make_room(&mut self.state.lock(), None);
             sleep(pause).await;
         }
     }
 
-    fn room_for_holds(&self) -> usize {
-        self.budget.for_holds((self.open_connections)())
+    /// Cuts off the heaviest until the holds fit. Gives up if that comes to `asker`.
+    fn make_room(&self, state: &mut State, asker: Option<&Payer>) -> bool {
+        let State { accounts, turns, holds, .. } = state;
+        while holds.bytes() > self.budget.for_holds(self.connections.count()) {
+            let Some((heaviest, largest)) = holds::largest_of_heaviest(accounts) else { break };
+            // A network whose idle connections take more than that goes first.
+            let held_bytes = accounts.of(&heaviest).network_usage.held_bytes;
+            if self.connections.close_idle(held_bytes / Budget::of_connections(1)) {
+                continue;
+            }
+            if asker.is_some_and(|asker| asker.client == heaviest.client) {
+                return false;
+            }
+            holds.cut_off(accounts, &heaviest, largest);
+            turns.dispatch(accounts, &heaviest);
+        }
+        true
     }
 }
 
@@ -285,7 +305,7 @@ impl Hold {
         let State { accounts, holds, .. } = &mut *state;
         holds.insert(accounts, &self.payer, id, held, self.hangup.clone());
         let can_be_refused = (!matches!(held, Held::Reply { .. })).then_some(&self.payer);
-        if state.make_room(self.scheduler.room_for_holds(), can_be_refused) {
+        if self.scheduler.make_room(&mut state, can_be_refused) {
             return Ok(());
         }
         let State { accounts, holds, .. } = &mut *state;

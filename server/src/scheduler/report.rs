@@ -101,7 +101,7 @@ impl Scheduler {
         let state = self.state.lock();
         Load {
             budget_bytes: self.budget.bytes(),
-            connection_bytes: Budget::of_connections((self.open_connections)()),
+            connection_bytes: Budget::of_connections(self.connections.count()),
             reserved_bytes: state.accounts.total.reserved_bytes,
             held_bytes: state.holds.bytes(),
             waiting_calls: state.turns.waiting,

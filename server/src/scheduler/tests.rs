@@ -17,7 +17,7 @@ const PAGE: Task = Task::Page { most_bytes: MIB };
 const FULL_PAGE_UNITS: usize = 37;
 
 fn scheduler(mib: u64) -> Arc<Scheduler> {
-    Scheduler::new(Budget::new(mib << 20), 2, || 0)
+    Scheduler::new(Budget::new(mib << 20), 2, Arc::new(()))
 }
 
 fn at(network: u8, host: u8) -> Payer {
@@ -197,6 +197,8 @@ async fn a_watched_key_that_grows_costs_its_watcher_and_no_other() {
         (hold, task)
     };
     let (modest, hoarder) = (watch(at(1, 1), "small"), watch(at(2, 1), "growing"));
+    // One who comes and goes after the key has grown must not hide its growth.
+    scheduler.hold(&at(3, 1), &Hangup::default()).watch("growing".into(), 12 * MIB).ok();
     let bytes_of = |key| if key == "small".into() { MIB } else { 12 * MIB };
     tokio::select! {
         () = scheduler.follow_watched_keys(bytes_of) => unreachable!(),

@@ -152,8 +152,7 @@ impl Running {
     ) {
         let limiter = ConnectionLimiter::new(access.clone(), budget.connections());
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
-        let counted = limiter.clone();
-        let scheduler = Scheduler::new(budget, cores, move || counted.open_connections());
+        let scheduler = Scheduler::new(budget, cores, limiter.clone());
         let gateway = Gateway::new(self.node.clone(), access, scheduler, self.draining.clone());
         let (node, left, closing) = (self.node.clone(), self.left.clone(), self.closing.clone());
         let admin = Admin::new(node, gateway.clone(), limiter.clone(), left, closing);

@@ -71,8 +71,16 @@ fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Databas
         Some(file) if file.metadata()?.len() > 0 => {
             forget_cached_pages(&file)?;
             let log = Log::new(file)?;
+            let checked = check(&log, acknowledged);
+            // The fault may pass, or strike every member at once, so nothing is set aside for it.
+            if let Some(error) = log.read_error() {
+                bail!(
+                    "sled/db cannot be read: {error}. If that lasts, the disk is failing: run \
+                     `keyquay salvage`, or start a member of a ring on a new disk with --join"
+                );
+            }
             ensure!(log.has_last_synced_segment(snapshot_bytes(&sled)?), Damage::lost_tail());
-            check(&log, acknowledged)?;
+            checked?;
         }
         _ => {
             // Each of these is made only after the log.

@@ -3,6 +3,7 @@
 //! The file is a row of segments, in no order. A segment has a header with its place in the log,
 //! and then messages. Each has a checksum, and is a whole page of a tree or an edit to one.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -72,12 +73,15 @@ pub(super) struct Log {
     segments: Vec<(Place, bool)>,
     /// How many bytes of the log some header says were on the disk.
     synced_bytes: u64,
+    /// The first error of the disk's, for which zeros were read.
+    read_error: OnceCell<io::Error>,
 }
 
 impl Log {
     pub(super) fn new(file: File) -> io::Result<Self> {
         let offsets = (0..file.metadata()?.len()).step_by(SEGMENT_BYTES);
-        let mut log = Self { file, segments: Vec::new(), synced_bytes: 0 };
+        let mut log =
+            Self { file, segments: Vec::new(), synced_bytes: 0, read_error: OnceCell::new() };
         for offset in offsets {
             if let Some((start, synced)) = header(&log.bytes_at(offset, HEADER_BYTES)) {
                 log.segments.push((Place { segment: start / SEGMENT, offset }, true));
@@ -89,6 +93,10 @@ impl Log {
         }
         log.segments.sort_by_key(|(start, _)| start.segment);
         Ok(log)
+    }
+
+    pub(super) fn read_error(&self) -> Option<&io::Error> {
+        self.read_error.get()
     }
 
     pub(super) fn was_synced(&self, place: Place) -> bool {
@@ -136,7 +144,7 @@ impl Log {
             for (block, offset) in
                 bytes.chunks_mut(BLOCK_BYTES).zip((offset..).step_by(BLOCK_BYTES))
             {
-                self.file.read_at(block, offset).ok();
+                _ = self.file.read_at(block, offset).map_err(|error| self.read_error.set(error));
             }
         }
         bytes

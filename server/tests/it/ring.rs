@@ -140,17 +140,22 @@ async fn a_value_removed_while_a_replica_was_down_stays_removed() {
 }
 
 #[tokio::test]
-async fn the_last_survivor_says_degraded_and_a_killed_ring_comes_back_whole() {
+async fn the_last_survivor_serves_only_those_who_ask_for_available_and_a_killed_ring_comes_back_whole()
+ {
     let mut ring = Ring::start(3, &[]).await;
     let survivor = Api::at(ring[0].url());
     fill(&survivor, 30).await;
     records_add_up_to(&ring, 90).await;
     ring[1].kill();
     ring[2].kill();
-    assert_eq!(put(&survivor, 30).await["degraded"], true);
-    assert_eq!(survivor.get("/v1/keys/30").await.ok()["degraded"], true);
-    assert_filled(&survivor, 31).await;
-    assert_eq!(survivor.get("/v1/keys/0?consistency=quorum").await.status, 503);
+    let path = |key| format!("/v1/keys/{key}?consistency=available");
+    assert_eq!(survivor.post(&path(30), json!({"value": "30"})).await.ok()["degraded"], true);
+    for key in 0..31 {
+        let page = survivor.get(&path(key)).await.ok();
+        assert_eq!(page["values"][0]["value"], key.to_string());
+        assert_eq!(page["degraded"], true);
+    }
+    assert_eq!(survivor.get("/v1/keys/0").await.status, 503);
 
     ring.iter_mut().for_each(Process::spawn);
     ring.whole().await;

@@ -8,7 +8,9 @@ use super::Coordinator;
 use super::quorum::{QuorumResult, ReplicaOp};
 use super::write::Purpose;
 use crate::host::Clock as _;
-use crate::model::{Block, Consistency, EntryId, Error, Position, Row, RowId, Selection};
+use crate::model::{
+    Block, Consistency, EntryId, Error, Position, Row, RowId, Selection, Timestamp,
+};
 use crate::placement::Goal;
 use crate::wire::Answer;
 
@@ -28,6 +30,13 @@ impl Read {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reader {
+    Client,
+    Watcher,
+    Remover,
+}
+
 impl Coordinator {
     pub(crate) async fn read(
         &self,
@@ -35,7 +44,7 @@ impl Coordinator {
         selection: &Selection,
         consistency: Consistency,
     ) -> Result<Read, Error> {
-        self.read_for(key, selection, consistency, false).await
+        self.read_for(key, selection, consistency, Reader::Client).await
     }
 
     /// The same, and the replicas go on to tell this node of changes to `key`.
@@ -45,7 +54,19 @@ impl Coordinator {
         selection: &Selection,
         consistency: Consistency,
     ) -> Result<Read, Error> {
-        self.read_for(key, selection, consistency, true).await
+        self.read_for(key, selection, consistency, Reader::Watcher).await
+    }
+
+    /// The same, for a remove. It also finds what has expired only by a step of the clock that is
+    /// still in doubt, since that would be back if the step were undone.
+    pub(crate) async fn read_to_remove(
+        &self,
+        key: Key,
+        selection: &Selection,
+        consistency: Consistency,
+    ) -> Result<Read, Error> {
+        let consistency = consistency.for_writing();
+        self.read_for(key, selection, consistency, Reader::Remover).await?.unless_blocked()
     }
 
     /// One row, live or not, and whether the read was degraded.
@@ -73,11 +94,11 @@ impl Coordinator {
         key: Key,
         selection: &Selection,
         consistency: Consistency,
-        watching: bool,
+        reader: Reader,
     ) -> Result<Read, Error> {
         self.gossip.probed().await;
-        let now = self.clock.now();
-        let op = ReplicaOp::Read { selection, now, watcher: watching.then(|| self.peers.id()) };
+        let watcher = (reader == Reader::Watcher).then(|| self.peers.id());
+        let op = ReplicaOp::Read { selection, now: self.time_for(reader), watcher };
         let goal = if consistency == Consistency::One { Goal::OneHolder } else { Goal::Quorum };
         let result = self.run(key, op, goal).await;
         let is_enough = |degraded: bool| !degraded || consistency != Consistency::Quorum;
@@ -93,7 +114,7 @@ impl Coordinator {
             let complete_to = rows.last().filter(|_| first.truncated).map(Position::of);
             Read { rows, complete_to, block: result.block(), degraded: result.degraded }
         } else {
-            Box::pin(self.reconcile(key, selection, &result)).await?
+            Box::pin(self.reconcile(key, selection, reader, &result)).await?
         };
         self.count_if_degraded(read.degraded && consistency != Consistency::Quorum);
         is_enough(read.degraded).then_some(read).ok_or(Error::Unavailable)
@@ -108,6 +129,7 @@ impl Coordinator {
         &self,
         key: Key,
         selection: &Selection,
+        reader: Reader,
         result: &QuorumResult,
     ) -> Result<Read, Error> {
         let listings =
@@ -138,13 +160,17 @@ impl Coordinator {
             }
             degraded |= repaired.degraded;
             // If the read has stalled, a row may have expired meanwhile, and its tombstone be gone.
-            let now = self.clock.now();
+            let now = self.time_for(reader);
             rows.extend(
                 settled.into_iter().filter(|row| selection.includes(row, now) && is_within(row)),
             );
         }
         rows.sort_by(|a, b| selection.compare(Position::of(a), Position::of(b)));
         Ok(Read { rows, complete_to, block: result.block(), degraded })
+    }
+
+    fn time_for(&self, reader: Reader) -> Timestamp {
+        if reader == Reader::Remover { self.clock.horizon() } else { self.clock.now() }
     }
 
     /// A row of a kind that this release does not know fails the read: to skip it would be a lie.

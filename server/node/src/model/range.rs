@@ -49,6 +49,16 @@ pub(crate) struct RowRange {
 }
 
 impl RowRange {
+    /// Whether it ends before it starts, as one from a peer might.
+    pub(crate) fn is_backwards(self) -> bool {
+        use Bound::{Excluded, Included};
+        match (self.start, self.end) {
+            (Excluded(start), Excluded(end)) => start >= end,
+            (Included(start) | Excluded(start), Included(end) | Excluded(end)) => start > end,
+            _ => false,
+        }
+    }
+
     /// What is left after `id`.
     pub(crate) fn after(self, id: RowId) -> Self {
         Self { start: Bound::Excluded(id), ..self }

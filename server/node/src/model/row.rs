@@ -165,6 +165,11 @@ impl Row {
         if let Body::Plain(plain) = &self.body { Some(plain) } else { None }
     }
 
+    /// Whether it has a life from a plain put that is stamped before `stamp`.
+    pub(crate) fn was_put_before(&self, stamp: Timestamp) -> bool {
+        self.as_plain().and_then(|it| it.lives.last()).is_some_and(|life| life.stored_at < stamp)
+    }
+
     /// This plain row without the puts stamped up to `stamp`.
     pub(crate) fn removed_up_to(&self, stamp: Timestamp) -> Option<Self> {
         let Plain { secret_hash, value_hash, .. } = *self.as_plain()?;

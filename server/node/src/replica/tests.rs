@@ -1,9 +1,10 @@
 //! Repair and hand-off between a few replicas, with no layer above them and no loop running.
 
+use std::ops::Bound::Excluded;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::BoxFuture;
-use keyquay_protocol::NodeId;
+use keyquay_protocol::{Key, NodeId};
 use parking_lot::Mutex;
 use rand::SeedableRng as _;
 use rand::rngs::StdRng;
@@ -14,7 +15,9 @@ use crate::admission::{Admission, Budget};
 use crate::cluster::{CallError, Gossip, Membership, Peers, RingClock};
 use crate::host::{Clock, Config, Disk, MemoryStore, Peer, SharedRng, Transport, Unreachable};
 use crate::model::tests::{at, put, remove};
-use crate::model::{Cutoff, ROW_OVERHEAD_BYTES, Row, RowKinds, Spans, Timestamp, WHOLE};
+use crate::model::{
+    Cutoff, ROW_OVERHEAD_BYTES, Row, RowId, RowKinds, RowRange, Spans, Timestamp, WHOLE,
+};
 use crate::placement::{Member, Stage};
 use crate::table::tests::open_on;
 use crate::wire::{
@@ -162,6 +165,33 @@ async fn repair_fetches_only_what_differs_and_then_only_compares() {
     let (compares, cells) = (wire.count(Compare::KIND), 3);
     assert_eq!(behind.repair().await, []);
     assert_eq!((wire.count(Compare::KIND) - compares, wire.count(Fetch::KIND)), (cells, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_replica_still_learns_of_every_remove() {
+    let wire = Arc::new(Wire::default());
+    let ahead = wire.add(true, Config::default());
+    let full = wire.add(true, Config { capacity_bytes: 200 * ROW_BYTES, ..Config::default() });
+    ahead.fill();
+    for key in (0..200).map(|index| format!("held {index}")) {
+        full.take(&put(&key, "v", 1, 900));
+        ahead.take(&remove(&key, "v", 2, 0).merge(put(&key, "v", 1, 900)));
+    }
+    assert!(full.repair().await.iter().any(TransferError::is_want_of_room));
+    // The bytes of the removed values make room for one more row.
+    assert!(full.records() <= 1, "{} values are left", full.records());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_that_ends_before_it_starts_is_empty() {
+    let member = Arc::new(Wire::default()).add(true, Config::default());
+    member.fill();
+    for (start, end) in [([1; 20], [0; 20]), ([0xff; 20], [0; 20]), ([7; 20], [7; 20])] {
+        let [start, end] = [start, end].map(|key| Excluded(RowId::first_of(Key::from_bytes(key))));
+        let (kinds, range) = (RowKinds::ALL, RowRange { start, end });
+        let compared = member.transfer.compare(&Compare { kinds, range, cutoff: None, digest: 0 });
+        assert!(matches!(compared, Ok(wire::Comparison::Same)));
+    }
 }
 
 #[tokio::test(start_paused = true)]

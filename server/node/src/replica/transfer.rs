@@ -11,7 +11,7 @@ use keyquay_protocol::{Key, NodeId};
 use super::Replica;
 use crate::cluster::{CallError, Peers};
 use crate::host::Stalled;
-use crate::model::{Cutoff, EncodedRow, RowId, RowKinds, RowRange};
+use crate::model::{Cutoff, EncodedRow, EntryId, RowId, RowKinds, RowRange};
 use crate::placement::Member;
 use crate::wire::{
     Batch, Call, Compare, Comparison, Delivered, Fetch, Fingerprints, Offer, Refusal,
@@ -62,7 +62,7 @@ pub(crate) struct Transfer {
 /// The side that asks.
 impl Transfer {
     /// Copies from `peer`, in order, the rows in `range` that differ here: those that count at
-    /// `cutoff`, or all.
+    /// `cutoff`, or all. Once a row has not fitted, only removes, refreshes and blocks are fetched.
     pub(super) async fn pull(
         &self,
         peer: &Member,
@@ -70,7 +70,7 @@ impl Transfer {
         cutoff: Option<Cutoff>,
     ) -> Result<(), TransferError> {
         let Replica { table, kinds, .. } = &*self.replica;
-        let mut ranges = vec![range];
+        let (mut ranges, mut outcome) = (vec![range], Ok(()));
         while let Some(range) = ranges.pop() {
             let compare =
                 Compare { kinds: *kinds, range, cutoff, digest: table.digest(range, cutoff) };
@@ -78,16 +78,23 @@ impl Transfer {
                 Comparison::Same => {}
                 Comparison::Parts(parts) => ranges.extend(parts.into_iter().rev()),
                 Comparison::Listed(theirs) => {
-                    let ids = table.lacking(&theirs);
+                    let mut ids = table.lacking(&theirs);
+                    ids.retain(|id| outcome.is_ok() || id.entry == EntryId::Block || table.has(id));
                     if !ids.is_empty() {
                         let batch = self.call(peer, &Fetch { kinds: *kinds, ids }).await?;
                         // Waiting for the disk after each batch gives clients' writes their turn.
-                        self.store(peer.id, &batch.rows).await?;
+                        match self.store(peer.id, &batch.rows).await {
+                            // A hand-off holds nothing further on that could be out of date.
+                            Err(full @ TransferError::NoRoom(_)) if cutoff.is_some() => {
+                                outcome = outcome.and(Err(full));
+                            }
+                            stored => stored?,
+                        }
                     }
                 }
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Makes sure that `peer` has these rows on its disk.

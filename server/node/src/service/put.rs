@@ -93,11 +93,13 @@ impl Service {
 
             let written = self.coordinator.write(put.key, vec![row], caller.consistency).await?;
             let row = &written.rows[0];
-            // A rival's replace, which stamps its remove with the put's own stamp, came after it.
-            let was_replaced = is_stamped && (row.stamp == stamp || row.value().is_some());
+            // A rival's replace came after it, if that stamped its remove with the put's own stamp, or
+            // has put a life that was not there when this replace looked.
+            let is_replace = matches!(mode, Mode::Replace { .. });
+            let was_replaced =
+                is_stamped && (row.stamp == stamp || (is_replace && row.is_live(grant.now)));
             let blocked = row.turns_away_puts(grant.now);
-            let has_its_life =
-                row.expires_at() >= expires_at && (is_stamped || matches!(mode, Mode::Add));
+            let has_its_life = row.expires_at() >= expires_at && (is_stamped || !is_replace);
             if has_its_life || (was_replaced && !blocked) {
                 let life = row.expires_by(grant.now).since(grant.now).max(ttl);
                 return Ok(Added { stored: Stored::new(life, &written), stamp, row: row.clone() });

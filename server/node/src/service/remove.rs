@@ -5,7 +5,8 @@ use std::time::Duration;
 use keyquay_protocol::{Digest, Key, Ttl};
 
 use super::{Caller, Service};
-use crate::model::{EntryId, Error, Plain, Row, RowId, Timestamp};
+use crate::coordinator::Read;
+use crate::model::{EntryId, Error, Plain, Row, RowId, Selection, Timestamp};
 use crate::wire::Retention;
 
 /// A value to remove. The gateway has hashed the secret that the caller showed.
@@ -36,9 +37,14 @@ impl Service {
     pub async fn remove(&self, caller: &Caller, remove: Remove) -> Result<Removed, Error> {
         let Remove { key, value_hash, secret_hash, block_for } = remove;
         let id = RowId { key, entry: EntryId::Plain { secret_hash, value_hash } };
-        let (seen, degraded) =
-            self.coordinator.read_row(id, caller.consistency.for_writing()).await?;
-        let removed = seen.as_ref().is_some_and(|row| row.is_live(self.now()));
+        let Read { mut rows, degraded, .. } = self
+            .coordinator
+            .read_to_remove(key, &Selection::row(id.entry), caller.consistency)
+            .await?;
+        let seen = rows.pop();
+        let is_live_at = |time: Timestamp| seen.as_ref().is_some_and(|row| row.is_live(time));
+        let now = self.now();
+        let removed = is_live_at(now);
         let (above, kept_until) =
             seen.as_ref().map(|row| (row.stamp, row.keep_until)).unwrap_or_default();
         let block_for = block_for.map(|ttl| ttl.min(self.max_ttl).as_duration());
@@ -46,8 +52,8 @@ impl Service {
         // Time that the row gains is paid for like a put. Without a majority we cannot know how
         // long the value was to live, so its tombstone stays for the longest TTL.
         let keep_for = if degraded { Some(self.max_ttl.as_duration()) } else { block_for };
-        let mut keep_for = keep_for.filter(|ttl| !removed || self.now() + *ttl > kept_until);
-        if !removed && keep_for.is_none() {
+        let mut keep_for = keep_for.filter(|ttl| !removed || now + *ttl > kept_until);
+        if !is_live_at(self.clock.horizon()) && keep_for.is_none() {
             // A read shows only what a majority has flushed, so what is dead stays dead.
             return Ok(Removed { removed, degraded });
         }
@@ -63,8 +69,9 @@ impl Service {
         };
 
         let paid_until = keep_for.map_or(kept_until, |ttl| kept_until.max(grant.now + ttl));
-        let blocked_until =
-            block_for.map_or(Timestamp::ZERO, |ttl| paid_until.min(grant.now + ttl));
+        // A block runs by the clock that judged it to be paid for.
+        let from = if keep_for.is_some() { grant.now } else { now };
+        let blocked_until = block_for.map_or(Timestamp::ZERO, |ttl| from + ttl);
         let tombstone = Plain::remove((secret_hash, value_hash), grant.stamp, blocked_until);
         let mut row = Row::plain(key, tombstone).over(seen);
         row.keep_until = row.keep_until.max(paid_until);

@@ -114,7 +114,10 @@ impl Index {
         &self,
         range: RowRange,
     ) -> impl Iterator<Item = (&RowId, &IndexEntry)> + use<'_> {
-        self.entries.range((range.start, range.end))
+        (!range.is_backwards())
+            .then(|| self.entries.range((range.start, range.end)))
+            .into_iter()
+            .flatten()
     }
 
     /// Adds a row that is not there.

@@ -34,7 +34,8 @@ pub(super) fn overlapping(range: RowRange) -> RangeInclusive<usize> {
         Bound::Included(id) | Bound::Excluded(id) => of(id.key),
         Bound::Unbounded => unbounded,
     };
-    place(range.start, 0)..=place(range.end, PARTITIONS - 1)
+    let first = place(range.start, 0);
+    first..=place(range.end, PARTITIONS - 1).max(first)
 }
 
 pub(super) struct Partition {

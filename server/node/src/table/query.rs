@@ -29,6 +29,10 @@ impl Table {
         self.read_indexed(partition.index.get(id).filter(|it| it.slot.forget_at > now)?.slot)
     }
 
+    pub(crate) fn has(&self, id: &RowId) -> bool {
+        self.partition(id.key).read().index.get(id).is_some()
+    }
+
     /// The operator's word on `key`.
     pub(crate) fn block_on(&self, key: Key) -> Block {
         if self.blocks.load(SeqCst) == 0 {

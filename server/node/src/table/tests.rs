@@ -189,6 +189,19 @@ fn a_change_of_root_charges_just_the_rows_that_it_moves() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn what_waits_for_the_disk_is_bounded() {
+    let table = open(&Arc::default(), 1 << 30);
+    let value = "v".repeat(6000);
+    let taken = (0..6000).take_while(|index| {
+        table.take(&put(&index.to_string(), &value, 1, 99), at(1));
+        table.disk.check_backlog().is_ok()
+    });
+    assert!((5000..5600).contains(&taken.count()));
+    table.disk.flush().await.unwrap();
+    assert!(table.disk.check_backlog().is_ok());
+}
+
 #[tokio::test]
 async fn a_row_that_the_store_has_lost_stops_the_node_and_is_never_taken_for_absent() {
     let store = Arc::new(MemoryStore::default());

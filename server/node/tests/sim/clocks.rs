@@ -128,6 +128,25 @@ async fn an_rm_by_a_fast_clock_turns_no_put_away_once_that_is_right() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_is_removed_or_replaced_while_the_clocks_are_fast_does_not_come_back() {
+    for size in [1, 3] {
+        let world = World::ring(1, size, Config::default()).await;
+        let node = world.node(0);
+        for key in ["removed", "replaced"] {
+            node.put(&caller(), put(key, "old", 3600)).await.unwrap();
+        }
+        world.hosts.iter().for_each(|host| host.clock.set_offset(DAY_MS));
+        sleep(Duration::from_secs(30)).await;
+        node.remove(&caller(), remove("removed", "old", None)).await.unwrap();
+        node.replace(&caller(), put("replaced", "new", 3600)).await.unwrap();
+        world.hosts.iter().for_each(|host| host.clock.set_offset(0));
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!(values(&node, "removed").await, [""; 0]);
+        assert_eq!(values(&node, "replaced").await, ["new"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_step_that_lasts_is_believed() {
     let world = World::ring(1, 1, Config::default()).await;
     world.node(0).put(&caller(), put("k", "v", 3600)).await.unwrap();

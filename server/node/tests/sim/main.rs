@@ -10,6 +10,7 @@ mod refusals;
 mod replace;
 mod ring;
 mod service;
+mod stopping;
 mod trial;
 mod watches;
 mod world;

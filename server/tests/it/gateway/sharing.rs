@@ -100,20 +100,46 @@ async fn when_memory_is_short_its_holder_is_refused_and_makes_way() {
 }
 
 #[tokio::test]
-async fn watches_of_large_keys_count_against_their_clients_memory() {
-    let node = Process::start(&["--request-memory", "16MiB"]).await;
-    let (hoarder, mut idle) = (node.calling_from([127, 0, 1, 1]), Vec::new());
-    let mut modest = Events::of(&node, "k").await;
-    // Connections leave some 3 MiB for all else.
+async fn requests_whose_bodies_never_come_keep_no_turn_from_the_neighbours() {
+    let node = Process::start(&[]).await;
+    join_all((0..4).map(async |n| node.fill("k", &[&format!("{n:6000}")]).await)).await;
+    let request = "GET /v1/keys/k HTTP/1.1\r\nContent-Length: 1\r\n\r\n";
+    let _stalled = join_all((0..200).map(|_| send(&node, [127, 0, 0, 2], request))).await;
+    reaches(&node, HELD, 200.0 * 24_000.0).await;
+    assert_eq!(metric(&node, "waiting_calls").await, 0.0);
+    assert_eq!(node.calling_from([127, 0, 0, 3]).values("k").await.len(), 4);
+}
+
+/// Opens idle connections from 127.0.2.1 that leave some 3 MiB for all else, and then lets two keys
+/// that `watcher` follows outgrow that.
+async fn outgrow_the_room(node: &Process, watcher: &Api) -> (Vec<TcpStream>, [Events; 2]) {
+    let mut idle = Vec::new();
     for _ in 0..210 {
-        idle.push(send(&node, [127, 0, 2, 1], "GET /healthz HTTP/1.1\r\n\r\n").await);
+        idle.push(send(node, [127, 0, 2, 1], "GET /healthz HTTP/1.1\r\n\r\n").await);
     }
-    let _growing = (Events::of(&hoarder, "0").await, Events::of(&hoarder, "1").await);
+    let watches = [Events::of(watcher, "0").await, Events::of(watcher, "1").await];
     for batch in 0..30 {
         let put =
             async |n| node.fill(&(batch % 2).to_string(), &[&format!("{batch}{n:4000}")]).await;
         join_all((0..30).map(put)).await;
     }
+    (idle, watches)
+}
+
+#[tokio::test]
+async fn idle_connections_make_way_for_one_who_holds_less_than_they_take() {
+    let node = Process::start(&["--request-memory", "16MiB"]).await;
+    let (mut idle, _watches) = outgrow_the_room(&node, &node.calling_from([127, 0, 1, 1])).await;
+    soon(idle[0].read_to_end(&mut Vec::new())).await.unwrap();
+    reaches(&node, HELD, 3.5 * MIB).await;
+    assert_eq!(metric(&node, "connections_cut_off_total").await, 0.0);
+}
+
+#[tokio::test]
+async fn watches_of_large_keys_count_against_their_clients_memory() {
+    let node = Process::start(&["--request-memory", "16MiB", "--trusted-proxy", "127.0.2.1"]).await;
+    let (hoarder, mut modest) = (node.calling_from([127, 0, 1, 1]), Events::of(&node, "k").await);
+    let _held = outgrow_the_room(&node, &hoarder).await;
     reaches(&node, "connections_cut_off_total", 1.0).await;
     let (first, second) =
         (hoarder.request(Method::GET, "/v1/watch/0"), hoarder.request(Method::GET, "/v1/watch/1"));

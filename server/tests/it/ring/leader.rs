@@ -2,6 +2,9 @@
 //! the simulated ring, whose clock a busy machine cannot disturb.
 
 use std::cell::Cell;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use keyquay_protocol::json::{CanaryReport, Census};
 use rustix::process::Signal;
@@ -106,29 +109,36 @@ async fn the_minority_side_of_a_partition_retires_nobody() {
 }
 
 #[tokio::test]
-async fn the_canary_counts_no_loss_for_a_restart_but_does_when_values_are_destroyed() {
+async fn the_canary_counts_no_loss_for_a_restart_but_does_when_a_disk_is_put_back_to_a_backup() {
     let flags = ["--canary-interval", "1s", "--max-ttl", "10s", "--replicas", "1"];
     let mut ring = Ring::start(2, &flags).await;
     let before = canary_where(&ring[0], "some reads", |it| it.reads >= 2).await;
+    let backup = tempfile::tempdir().unwrap();
+    ring[1].terminate();
+    copy_directory(&ring[1].data_dir(), backup.path());
     ring[1].restart().await;
     let mut report = canary_where(&ring[0], "more reads", |it| it.reads >= before.reads + 4).await;
     assert_eq!((report.missing, report.lost), (0, 0));
 
     // The node has the only copy of half the values, but the canary may happen to read the others.
     while report.missing + report.lost == 0 {
-        assert!(report.reads < 100, "no destroyed value was missed");
+        assert!(report.reads < 100, "no lost value was missed");
         ring[1].terminate();
-        destroy_rows(&ring[1]);
+        copy_directory(backup.path(), &ring[1].data_dir());
         ring[1].restart().await;
         report = canary_where(&ring[0], "more reads", |it| it.reads >= report.reads + 3).await;
     }
     canary_where(&ring[0], "a loss", |it| it.lost > 0).await;
 }
 
-/// The node keeps its identity, and with it its claim to hold them.
-fn destroy_rows(stopped: &Process) {
-    let as_the_node_opens_it = sled::Config::new().segment_size(1 << 20);
-    let rows = as_the_node_opens_it.path(stopped.data_dir().join("sled")).open().unwrap();
-    rows.clear().unwrap();
-    rows.flush().unwrap();
+fn copy_directory(from: &Path, to: &Path) {
+    fs::remove_dir_all(to).unwrap();
+    assert!(
+        Command::new("cp")
+            .args(["-R", "--sparse=always"])
+            .args([from, to])
+            .status()
+            .unwrap()
+            .success()
+    );
 }

@@ -172,6 +172,17 @@ impl History {
         !self.shortages.iter().any(|shortage| shortage.overlaps(during))
     }
 
+    pub(crate) fn may_be_blocked(&self, during: Interval) -> bool {
+        let is_lifted = |block: &Setting<bool>| {
+            self.blocks.iter().any(|it| {
+                (it.state, it.outcome) == (false, Outcome::Acknowledged)
+                    && block.during.precedes(it.during)
+                    && it.during.precedes(during)
+            })
+        };
+        self.blocks.iter().any(|it| it.state && !during.precedes(it.during) && !is_lifted(it))
+    }
+
     pub(crate) fn was_fast(&self, during: Interval) -> bool {
         self.wrong_clocks.iter().any(|wrong| wrong.fast && wrong.during.overlaps(during))
     }

@@ -22,6 +22,9 @@ const RETIRE_SECS: u64 = 60;
 /// The same when nodes have restarted, since they give a member that they have not heard more time.
 const RETIRE_AFTER_RESTART_SECS: u64 = 140;
 
+/// Within how many seconds expired rows must be erased by a node that had been stopped for long.
+const ERASE_SECS: u64 = 605;
+
 const FLUSH_TIME: Duration = Duration::from_millis(3);
 
 /// Enough of the largest values to fill a node's share of the ring, however the keys fall.
@@ -92,6 +95,11 @@ impl Trial {
         self.verdict.demand(Promise::RequestsAreServed, resting.is_ok(), || "one hangs".to_owned());
         let room_at = *self.workload.room_at.lock();
         sleep_until(room_at).await;
+        let holds = self.eventually(ERASE_SECS, World::has_room).await;
+        self.verdict.demand(Promise::ReplicasConverge, holds, || self.world.describe());
+        // With the faults over and room to spare, no reason is left for keeping the dead.
+        let holds = self.eventually(RETIRE_AFTER_RESTART_SECS, World::has_retired_the_dead).await;
+        self.verdict.demand(Promise::LossesAreAccountedFor, holds, || self.world.describe());
         let holds = self.eventually(CONVERGE_SECS, World::has_converged).await;
         self.verdict.demand(Promise::ReplicasConverge, holds, || self.world.describe());
         let holds = self.eventually(20, World::has_one_leader).await;

@@ -1,6 +1,6 @@
 //! A ring that is upgraded one node at a time, under load.
 //!
-//! Its nodes start without the last kind of row, the operator's block. Once upgraded, each has that
+//! Its nodes start with only the first three kinds of row, so without the operator's block. Once upgraded, each has every
 //! kind, and also [speaks as a later release would](crate::world).
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ fn a_ring_upgraded_one_node_at_a_time_fails_no_request_and_loses_no_row_of_eithe
 }
 
 fn trial_by_upgrade(seed: u64) -> (Verdict, History) {
-    let config = Config { row_kinds: RowKinds(RowKinds::ALL.0 - 1), ..config() };
+    let config = Config { row_kinds: RowKinds(3), ..config() };
     trial(seed, config, async |trial: &mut Trial| {
         let world = &mut trial.world;
         let mut hosts = world.running();

@@ -92,12 +92,8 @@ impl Verdict {
             // A watch may have begun long before the fault, but ends because of it or not at all.
             let end = Interval { start: during.end, ..*during };
             let holds = match state {
-                // A write of several steps cannot finish if its key is blocked meanwhile.
-                Error::OutcomeUnknown
-                    if history.blocks.iter().any(|it| it.during.overlaps(*during)) =>
-                {
-                    true
-                }
+                // A write may learn of its key's block only after it has been sent.
+                Error::OutcomeUnknown if history.may_be_blocked(*during) => true,
                 Error::Unavailable | Error::OutcomeUnknown | Error::OverCapacity { .. } => {
                     history.troubles.iter().any(|trouble| trouble.overlaps(end))
                 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_node::{Slot, Store as _, Timestamp};
+use keyquay_node::{Node, Slot, Store as _, Timestamp};
 use keyquay_protocol::json::{Census, CensusMember, NotRetired};
 
 use crate::world::World;
@@ -24,6 +24,15 @@ impl World {
         let mut copies: Vec<_> = copies.map(|(slot, row)| (slot.forget_at, row)).collect();
         copies.sort();
         copies.chunk_by(|one, next| one == next).all(|same| same.len() == 3)
+    }
+
+    pub(crate) fn has_retired_the_dead(&self) -> bool {
+        self.nodes().iter().all(|node| node.known_members() <= self.running().len())
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        let has_room = |node: &Node| 2 * node.status().stored_bytes < node.config().capacity_bytes;
+        self.nodes().iter().all(has_room)
     }
 
     /// Whether all the nodes follow one of themselves.

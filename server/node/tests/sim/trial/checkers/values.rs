@@ -111,8 +111,8 @@ impl Verdict {
                 // A life that began by a fast clock is counted afresh by each node that is given it.
                 let recovered = group.history.troubles.last().map_or(Timestamp::NEVER, |it| it.end);
                 !group.history.was_fast(put.write.during)
-// Nothing can shorten the life of an immutable record.
-|| is_immutable(seen.name.key)
+                    // Nothing can shorten the life of an immutable record.
+                    || is_immutable(seen.name.key)
                     || seen.during.start <= recovered + put.write.ttl + FAST_LIFE_MARGIN
             };
             let holds = seen.expiry.is_some_and(|it| it.end + CLOCK_ERROR > seen.during.start)

@@ -174,7 +174,7 @@ impl Client {
     }
 
     async fn get_immutable(&self, key: u64, since: Timestamp) {
-        let hash = ContentHash::of(&Name { key, secret: 0, value: 0 }.value());
+        let hash = ContentHash::of(Name { key, secret: 0, value: 0 }.value());
         let (during, result) = self.ask(self.gateway.node.get_immutable(&self.caller, hash)).await;
         let result = result.map(|found| Page {
             entries: Vec::from_iter(found.record),
