@@ -197,7 +197,7 @@ async fn what_waits_for_the_disk_is_bounded() {
         table.take(&put(&index.to_string(), &value, 1, 99), at(1));
         table.disk.check_backlog().is_ok()
     });
-    assert!((5000..5600).contains(&taken.count()));
+    assert!((16..32).contains(&((taken.count() * value.len()) >> 20)));
     table.disk.flush().await.unwrap();
     assert!(table.disk.check_backlog().is_ok());
 }
