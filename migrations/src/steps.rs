@@ -10,5 +10,11 @@ use std::path::Path;
 pub(crate) type Step = fn(&Path) -> io::Result<()>;
 
 /// The first step leads from format 1 to format 2, and so on. Append only: a released step is never
-/// changed. Format 1 is the only one so far.
-pub(crate) const STEPS: &[Step] = &[];
+/// changed.
+pub(crate) const STEPS: &[Step] = &[to_format_2];
+
+/// Format 2 adds kinds of row, and reads those of format 1 as they are. So nothing is rewritten: the
+/// new number alone keeps out the earlier release, which could not read the new kinds.
+fn to_format_2(_: &Path) -> io::Result<()> {
+    Ok(())
+}

@@ -41,7 +41,7 @@ impl Key {
         Self(std::array::from_fn(|index| hash.0[index]))
     }
 
-    /// Where on the circle a signed record lives, and so the key by which to block it.
+    /// Where on the circle a signed record or a group lives, and so the key by which to block it.
     pub fn of_signed(public_key: PublicKey, key: Key) -> Self {
         Self::of_immutable(ContentHash::of([&public_key.as_bytes()[..], &key.0].concat()))
     }

@@ -10,6 +10,7 @@
 //! ```
 
 mod content;
+mod group;
 mod identifier;
 mod invalid;
 #[doc(hidden)]
@@ -21,6 +22,7 @@ mod signed;
 mod ttl;
 
 pub use content::{Secret, Value};
+pub use group::{Grant, GroupRecord};
 pub use invalid::Invalid;
 pub use key::{ContentHash, Digest, Key, NodeId};
 pub use namespace::{Address, Namespace};

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
+use crate::json::Holder;
 
 /// What went wrong, in a form that programs can rely on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +27,10 @@ pub enum ErrorCode {
     Removed,
     /// A signed record with this or a higher `seq` is already stored.
     StaleSequence,
+    /// Someone else holds the key.
+    Claimed,
+    /// The holding that was to be renewed is over.
+    ClaimLost,
     /// A field or the body is past its limit.
     TooLarge,
     /// There is no room for this put now.
@@ -63,6 +68,8 @@ impl ErrorCode {
             Self::EmptyNamespace => (404, "empty_namespace", "Not Found"),
             Self::Removed => (409, "removed", "Conflict"),
             Self::StaleSequence => (409, "stale_sequence", "Conflict"),
+            Self::Claimed => (409, "claimed", "Conflict"),
+            Self::ClaimLost => (409, "claim_lost", "Conflict"),
             Self::TooLarge => (413, "too_large", "Content Too Large"),
             Self::OverCapacity => (429, "over_capacity", "Too Many Requests"),
             Self::RateLimited => (429, "rate_limited", "Too Many Requests"),
@@ -97,6 +104,10 @@ pub struct Problem {
     /// With `stale_sequence`, the `seq` to beat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current_seq: Option<u64>,
+    /// With `claimed`, who has the key.
+    #[serde(flatten)]
+    #[cfg_attr(feature = "openapi", schema(value_type = crate::json::HolderIfClaimed))]
+    pub holder: Option<Box<Holder>>,
     /// With a 404, that no majority of the replicas could be asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
@@ -112,6 +123,7 @@ impl Problem {
             code,
             detail: detail.into(),
             current_seq: None,
+            holder: None,
             degraded: false,
         }
     }

@@ -22,6 +22,20 @@ identifier! {
 
 parsed_from_hex!(PublicKey, Signature);
 
+impl PublicKey {
+    /// Checks a signature strictly: weak keys and malleable signatures are refused.
+    pub(crate) fn has_signed(self, message: &[u8], signature: Signature) -> bool {
+        let signature = ed25519_dalek::Signature::from_bytes(signature.as_bytes());
+        VerifyingKey::from_bytes(self.as_bytes())
+            .is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
+    }
+}
+
+impl Signature {
+    /// Stands in a record until that is signed.
+    pub(crate) const BLANK: Self = Self([0; 64]);
+}
+
 /// A put or a remove that only the holder of a private key could have made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -53,17 +67,18 @@ impl SignedRecord {
         value: Option<Value>,
         signature: Signature,
     ) -> Result<Self, Invalid> {
-        if seq > Self::MAX_SEQ {
-            return Err(Invalid::Malformed { field: "seq", expected: "below 2^53" });
-        }
+        Self::check_seq(seq)?;
         Ok(Self { public_key, key, seq, expires_at, value, signature })
+    }
+
+    pub(crate) fn check_seq(seq: u64) -> Result<(), Invalid> {
+        let too_high = Invalid::Malformed { field: "seq", expected: "below 2^53" };
+        if seq > Self::MAX_SEQ { Err(too_high) } else { Ok(()) }
     }
 
     /// Checks the signature strictly: weak keys and malleable signatures are refused.
     pub fn is_authentic(&self) -> bool {
-        let signature = ed25519_dalek::Signature::from_bytes(self.signature.as_bytes());
-        VerifyingKey::from_bytes(self.public_key.as_bytes())
-            .is_ok_and(|key| key.verify_strict(&self.message(), &signature).is_ok())
+        self.public_key.has_signed(&self.message(), self.signature)
     }
 
     /// The bytes that the signature covers.
@@ -118,10 +133,13 @@ impl SigningKey {
         expires_at: u64,
         value: Option<Value>,
     ) -> Result<SignedRecord, Invalid> {
-        let unsigned = Signature([0; 64]);
+        let unsigned = Signature::BLANK;
         let record = SignedRecord::new(self.public_key(), key, seq, expires_at, value, unsigned)?;
-        let signature = Signature(self.0.sign(&record.message()).to_bytes());
-        Ok(SignedRecord { signature, ..record })
+        Ok(SignedRecord { signature: self.sign_bytes(&record.message()), ..record })
+    }
+
+    pub(crate) fn sign_bytes(&self, message: &[u8]) -> Signature {
+        Signature(self.0.sign(message).to_bytes())
     }
 }
 

@@ -4,14 +4,18 @@
 //! Requests refuse unknown fields and replies ignore them. `null` means absent.
 
 mod census;
+mod claims;
 mod fields;
+mod groups;
 mod keys;
 mod namespaces;
 mod node;
 mod records;
 
 pub use census::*;
+pub use claims::*;
 pub use fields::{secret_from, value_from};
+pub use groups::*;
 pub use keys::*;
 pub use namespaces::*;
 pub use node::*;

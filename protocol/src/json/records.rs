@@ -113,7 +113,17 @@ reply! {
 }
 
 /// Also reads `7.0`, as languages with one type of number may write it. Exact up to 2^53.
-fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+pub(super) fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let whole = f64::deserialize(deserializer).ok().filter(|n| *n >= 0.0 && n.fract() == 0.0);
     whole.map(|n| n as u64).ok_or_else(|| D::Error::custom("must be a whole number, 0 or more"))
+}
+
+pub(super) fn optional_whole_number<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<u64>, D::Error> {
+    #[derive(serde::Deserialize)]
+    #[serde(transparent)]
+    struct Whole(#[serde(deserialize_with = "whole_number")] u64);
+
+    Ok(Option::<Whole>::deserialize(deserializer)?.map(|Whole(number)| number))
 }

@@ -36,12 +36,12 @@ pub use host::{
     Clock, Config, Flush, MemoryStore, Peer, Slot, Store, SystemClock, Transport, Unreachable,
 };
 pub use model::{
-    CLASSIC_VALUE_BYTES, Client, Consistency, Cursor, Error, ExportRow, NoRing, OpenError, Order,
-    PageShape, ROW_OVERHEAD_BYTES, RowKinds, Timestamp,
+    CLASSIC_VALUE_BYTES, Client, Consistency, Cursor, Error, ExportRow, Holder, NoRing, OpenError,
+    Order, PageShape, ROW_OVERHEAD_BYTES, RowKinds, Timestamp,
 };
 pub use node::{Node, Stopped};
 pub use service::{
-    Caller, Entry, Event, Export, Found, OperatorError, Page, Put, Query, Remove, Removed, Service,
-    Stored, Until, Watch,
+    Caller, Claim, Entry, Event, Export, Found, GroupPage, GroupQuery, OperatorError, Page, Put,
+    Query, Remove, Removed, Service, Stored, Until, Watch,
 };
 pub use wire::{Notice, Reply, Request};

@@ -38,7 +38,8 @@ pub(crate) fn salvage(from: &Path, into: &Path, state: Bytes) -> anyhow::Result<
         let source = Directory::lock(from)?;
         let file = File::open(source.sled_path().join(LOG_FILE)).context("cannot open sled/db")?;
         let format = keyquay_migrations::format_of(from).unwrap_or(FORMAT);
-        ensure!(format == FORMAT, "it is in format {format}; use the release that wrote it");
+        // So far each format has only added kinds of row.
+        ensure!(format <= FORMAT, "it is in format {format}; use the release that wrote it");
         anyhow::Ok((Log::new(file)?, Acknowledged::read(&source.sled_path())?, source))
     };
     let (log, acknowledged, _source) = open().with_context(|| format!("cannot read {from:?}"))?;

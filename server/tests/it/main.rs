@@ -7,6 +7,7 @@ mod harness;
 
 mod access;
 mod admin;
+mod claims;
 mod client;
 mod connections;
 mod deploy;
@@ -15,6 +16,7 @@ mod elect;
 mod fairness;
 mod founding;
 mod gateway;
+mod groups;
 mod lifecycle;
 mod log;
 mod peers;

@@ -17,13 +17,31 @@ pub(crate) struct Grant {
     pub held: Option<Row>,
 }
 
+pub(super) enum Admitted {
+    Granted(Grant),
+    /// In place of a ballot: the register as the root has it.
+    Outdated(Row),
+}
+
 impl Coordinator {
-    /// Takes `request` to the key's root, or to the next replica that can stand in for it.
+    /// Has a write admitted that is no ballot.
     pub(crate) async fn admit(
+        &self,
+        request: AdmitRequest,
+        consistency: Consistency,
+    ) -> Result<Grant, Error> {
+        match self.seek_admission(request, consistency).await? {
+            Admitted::Granted(grant) => Ok(grant),
+            Admitted::Outdated(_) => Err(Error::Unavailable),
+        }
+    }
+
+    /// Takes `request` to the key's root, or to the next replica that can stand in for it.
+    pub(super) async fn seek_admission(
         &self,
         mut request: AdmitRequest,
         consistency: Consistency,
-    ) -> Result<Grant, Error> {
+    ) -> Result<Admitted, Error> {
         let key = request.id.key;
         self.check_quorum_is_up(key, consistency).await?;
         let mut reply = self.ask_roots(&request).await;
@@ -42,7 +60,10 @@ impl Coordinator {
                 if held.is_none() && !matches!(request.retention, Retention::Unchanged) {
                     self.check_room(key, request.value_bytes, consistency)?;
                 }
-                Ok(Grant { stamp, now, held })
+                Ok(Admitted::Granted(Grant { stamp, now, held }))
+            }
+            AdmitReply::Outdated(row) => {
+                self.kinds.decode(&row).map(Admitted::Outdated).map_err(|_| Error::Unavailable)
             }
             AdmitReply::OverCapacity { retry_after } => Err(Error::OverCapacity { retry_after }),
             AdmitReply::Blocked => Err(Error::Blocked),

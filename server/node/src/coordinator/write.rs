@@ -50,7 +50,7 @@ impl Coordinator {
         self.judge(rows, &result, consistency)
     }
 
-    fn judge(
+    pub(super) fn judge(
         &self,
         rows: Vec<Row>,
         result: &QuorumResult,
@@ -88,7 +88,7 @@ impl Coordinator {
     }
 
     /// Merges into `rows` what the answers add to them, and says whether they added anything.
-    async fn send_rows(
+    pub(super) async fn send_rows(
         &self,
         key: Key,
         rows: &mut [Row],

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_protocol::{ErrorCode, Invalid, Problem};
+use keyquay_protocol::{ErrorCode, Invalid, Problem, Value, json};
 
 use super::{MAX_WATCHED_BYTES, MAX_WATCHED_VALUES, MAX_WATCHERS_PER_CLIENT};
 
@@ -15,6 +15,15 @@ pub enum Error {
     /// A signed record is not authentic.
     #[error("signature does not match the public key, key, seq, expires_at and value")]
     BadSignature,
+    /// An entry of a group, or its grant, is not authentic.
+    #[error("signature or grant does not match the owner, key, writer and other fields it covers")]
+    BadGroupSignature,
+    /// Someone else holds the key.
+    #[error("someone else holds this key")]
+    Claimed(Holder),
+    /// The holding that was to be renewed is over.
+    #[error("the claim with this fence and secret is over; claim without fence to start another")]
+    ClaimLost,
     /// A signed record is outranked by the one stored.
     #[error("seq must be above {current_seq}, the stored record's")]
     StaleSequence {
@@ -51,8 +60,8 @@ pub enum Error {
     FellBehind,
     /// What a get waits for might happen beyond its page.
     #[error(
-        "the key holds more than this page, so the wait could miss a change; raise limit, or use \
-         order=newest with after"
+        "the key holds more than this page, so the wait could miss a change; raise limit, watch \
+         it, or for a plain key use order=newest with after"
     )]
     TooLargeToWait,
     /// The operator has blocked the key.
@@ -71,7 +80,9 @@ impl Error {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Invalid(invalid) => invalid.code(),
-            Self::BadSignature => ErrorCode::BadSignature,
+            Self::BadSignature | Self::BadGroupSignature => ErrorCode::BadSignature,
+            Self::Claimed(_) => ErrorCode::Claimed,
+            Self::ClaimLost => ErrorCode::ClaimLost,
             Self::StaleSequence { .. } => ErrorCode::StaleSequence,
             Self::Removed { .. } => ErrorCode::Removed,
             Self::OverCapacity { .. } => ErrorCode::OverCapacity,
@@ -100,10 +111,29 @@ impl Error {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let mut problem = Self::new(error.code(), error.to_string());
-        if let Error::StaleSequence { current_seq } = error {
-            problem.current_seq = Some(current_seq);
+        match error {
+            Error::StaleSequence { current_seq } => problem.current_seq = Some(current_seq),
+            Error::Claimed(holder) => problem.holder = Some(Box::new(holder.into())),
+            _ => {}
         }
         problem
+    }
+}
+
+/// What anyone may know of a claim's holder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    /// What the holder shows to others.
+    pub value: Value,
+    /// The number of this holding.
+    pub fence: u64,
+    /// The whole seconds left.
+    pub ttl: u32,
+}
+
+impl From<Holder> for json::Holder {
+    fn from(Holder { value, fence, ttl }: Holder) -> Self {
+        Self { value: value.as_text().map(str::to_owned), value_base64: value, fence, ttl }
     }
 }
 

@@ -1,9 +1,11 @@
 //! A row as an export spells it. Users keep these files, so the names here never change.
 
-use keyquay_protocol::{Digest, Invalid, Key, PublicKey, Signature, SignedRecord, Value};
+use keyquay_protocol::{
+    Digest, GroupRecord, Invalid, Key, PublicKey, Signature, SignedRecord, Value,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Body, Life, Plain, Row, Timestamp};
+use super::{Block, Body, Content, Life, Plain, Row, Timestamp};
 
 /// One line of an export.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,17 @@ enum ExportBody {
         stamp: Timestamp,
         blocked: bool,
     },
+    Group {
+        owner: PublicKey,
+        key: Key,
+        writer: PublicKey,
+        grant: Option<Signature>,
+        grant_expires_at: Option<u64>,
+        seq: u64,
+        expires_at: u64,
+        value: Option<Value>,
+        signature: Signature,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,8 +60,10 @@ struct ExportLife {
     expires_at: Timestamp,
 }
 
-impl From<Row> for ExportRow {
-    fn from(Row { body, key, stamp, keep_until }: Row) -> Self {
+impl ExportRow {
+    /// `None` for a claim, since importing one could make two holders, and for a mere promise.
+    /// Ballots are left out: they mean nothing to another ring.
+    pub(crate) fn of(Row { body, key, stamp, keep_until }: Row) -> Option<Self> {
         let body = match body {
             Body::Plain(Plain {
                 secret_hash,
@@ -70,14 +85,40 @@ impl From<Row> for ExportRow {
                 }
             }
             Body::Immutable(value) => ExportBody::Immutable(value),
-            Body::Signed(record) => {
-                let SignedRecord { public_key, key, seq, expires_at, value, signature, .. } =
-                    *record;
-                ExportBody::Signed { public_key, key, seq, expires_at, value, signature }
-            }
+            Body::Signed(record) => (*record).into(),
             Body::Block(Block { stamp, blocked }) => ExportBody::Block { stamp, blocked },
+            Body::Register(register) => match register.accepted.content? {
+                Content::Claim(_) => return None,
+                Content::Signed(record) => record.into(),
+                Content::Group(record) => record.into(),
+            },
         };
-        Self { body, key, stamp, keep_until }
+        Some(Self { body, key, stamp, keep_until })
+    }
+}
+
+impl From<SignedRecord> for ExportBody {
+    fn from(record: SignedRecord) -> Self {
+        let SignedRecord { public_key, key, seq, expires_at, value, signature, .. } = record;
+        Self::Signed { public_key, key, seq, expires_at, value, signature }
+    }
+}
+
+impl From<GroupRecord> for ExportBody {
+    fn from(record: GroupRecord) -> Self {
+        let GroupRecord { owner, key, writer, seq, expires_at, value, signature, grant } = record;
+        let (grant, grant_expires_at) = grant.unzip();
+        Self::Group {
+            owner,
+            key,
+            writer,
+            grant,
+            grant_expires_at,
+            seq,
+            expires_at,
+            value,
+            signature,
+        }
     }
 }
 
@@ -111,6 +152,22 @@ impl TryFrom<ExportRow> for Row {
                 Body::Signed(Box::new(record))
             }
             ExportBody::Block { stamp, blocked } => Body::Block(Block { stamp, blocked }),
+            ExportBody::Group {
+                owner,
+                key,
+                writer,
+                grant,
+                grant_expires_at,
+                seq,
+                expires_at,
+                value,
+                signature,
+            } => {
+                let grant = grant.zip(grant_expires_at);
+                let record =
+                    GroupRecord { owner, key, writer, seq, expires_at, value, signature, grant };
+                Self::in_group(record, stamp).body
+            }
         };
         Ok(Self { body, key, stamp, keep_until })
     }

@@ -5,13 +5,14 @@
 //! fields and variants keep their order. A kind of row never gains a field; a release adds a kind.
 
 use std::cmp::max;
+use std::ops::Bound::{self, Excluded, Included};
 use std::time::Duration;
 
 use keyquay_protocol::{ContentHash, Digest, Key, PublicKey, SignedRecord, Value};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_SKEW, Plain, Timestamp};
+use super::{CLAIM_GRACE, Content, MAX_SKEW, Plain, Register, Subject, Timestamp};
 
 /// What a row is charged besides its value, so that empty values and tombstones are not free.
 pub const ROW_OVERHEAD_BYTES: u64 = 128;
@@ -34,6 +35,29 @@ pub(crate) enum EntryId {
     Immutable(#[n(0)] ContentHash),
     #[n(3)]
     Signed(#[n(0)] PublicKey),
+    #[n(4)]
+    Claim,
+    /// The entry of this writer.
+    #[n(5)]
+    Group(#[n(0)] PublicKey),
+}
+
+impl EntryId {
+    pub(crate) fn writer(self) -> Option<PublicKey> {
+        if let Self::Group(writer) = self { Some(writer) } else { None }
+    }
+
+    /// The ids of a group's entries that come after those of `writer`, or all.
+    pub(crate) fn in_group_after(writer: Option<PublicKey>) -> (Bound<Self>, Self) {
+        let with = |byte| Self::Group(PublicKey::from_bytes([byte; 32]));
+        (writer.map_or(Included(with(0)), |writer| Excluded(Self::Group(writer))), with(255))
+    }
+
+    /// The ids of the plain entries with one secret that come after `id`, or all.
+    pub(crate) fn with_secret_after(secret_hash: Digest, id: Option<Self>) -> (Bound<Self>, Self) {
+        let with = |byte| Self::Plain { secret_hash, value_hash: Digest::from_bytes([byte; 20]) };
+        (id.map_or(Included(with(0)), Excluded), with(255))
+    }
 }
 
 /// Names a row on every replica.
@@ -77,8 +101,10 @@ pub(crate) enum Body {
     Plain(Plain),
     /// Lives until the row's `keep_until`, since nothing removes it.
     Immutable(Value),
+    /// A signed record that had no vote. It merges into the register with its id.
     Signed(Box<SignedRecord>),
     Block(Block),
+    Register(Box<Register>),
 }
 
 /// An operator's latest word on a key. The greater wins.
@@ -130,6 +156,7 @@ impl Row {
             Body::Immutable(value) => EntryId::Immutable(ContentHash::of(value)),
             Body::Signed(record) => EntryId::Signed(record.public_key),
             Body::Block(_) => EntryId::Block,
+            Body::Register(register) => return register.subject.at(self.key),
         };
         RowId { key: self.key, entry }
     }
@@ -141,6 +168,7 @@ impl Row {
             Body::Immutable(value) => Some(value),
             Body::Signed(record) => record.value.as_ref(),
             Body::Block(_) => None,
+            Body::Register(register) => register.content()?.value(),
         }
     }
 
@@ -153,6 +181,9 @@ impl Row {
                 Timestamp::from_secs(record.expires_at)
             }
             Body::Signed(_) | Body::Block(_) => Timestamp::ZERO,
+            Body::Register(register) => {
+                register.content().map(Content::shown_until).unwrap_or_default()
+            }
         }
     }
 
@@ -203,7 +234,10 @@ impl Row {
         match &self.body {
             Body::Plain(plain) if !plain.was_removed() => self.keep_until,
             Body::Immutable(_) | Body::Block(_) => self.keep_until,
-            Body::Plain(_) | Body::Signed(_) => self.keep_until + 2 * MAX_SKEW,
+            Body::Register(register) if register.subject == Subject::Claim => {
+                self.keep_until + CLAIM_GRACE + 2 * MAX_SKEW
+            }
+            Body::Plain(_) | Body::Signed(_) | Body::Register(_) => self.keep_until + 2 * MAX_SKEW,
         }
     }
 
@@ -220,6 +254,13 @@ impl Row {
                 Body::Signed(if rank(&theirs) > rank(&ours) { theirs } else { ours })
             }
             (Body::Block(ours), Body::Block(theirs)) => Body::Block(max(ours, theirs)),
+            (Body::Register(ours), Body::Register(theirs)) => {
+                Body::Register(Box::new(ours.merge(*theirs)))
+            }
+            (Body::Register(register), Body::Signed(record))
+            | (Body::Signed(record), Body::Register(register)) => {
+                Body::Register(Box::new(register.merge(Register::from(*record))))
+            }
             (same, _) => same,
         };
         Self {
@@ -243,6 +284,12 @@ impl Row {
             Body::Signed(record) if record.is_authentic() => Self::signed(*record, self.stamp),
             Body::Signed(_) => return Err("signed as its record says"),
             Body::Block(block) => Self::block(self.key, block),
+            Body::Register(_) => match self.as_group_record() {
+                Some(record) if record.is_authentic() && record.check_limits().is_ok() => {
+                    Self::in_group(record.clone(), self.stamp)
+                }
+                _ => return Err("signed and granted as its record says"),
+            },
         };
         let fits = rebuilt.key == self.key
             && rebuilt.keep_until <= self.keep_until

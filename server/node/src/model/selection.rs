@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use keyquay_protocol::Digest;
+use keyquay_protocol::{Digest, PublicKey};
 use minicbor::{Decode, Encode};
 
 use super::{Cursor, EntryId, Order, PageShape, Row, RowId, RowRange, Timestamp};
@@ -35,6 +35,14 @@ pub(crate) enum Selection {
     /// A page of the rows in a range, live or not, in id order.
     #[n(3)]
     Range(#[n(0)] RowRange),
+    /// A page of the live entries of the key's group, in order of writer.
+    #[n(4)]
+    Group {
+        #[n(0)]
+        after: Option<PublicKey>,
+        #[n(1)]
+        limit: usize,
+    },
 }
 
 /// Where a row stands, in either order that a selection can have.
@@ -63,7 +71,9 @@ impl Selection {
         match self {
             Self::Page { order: Order::Oldest, .. } => a.cursor().cmp(&b.cursor()),
             Self::Page { order: Order::Newest, .. } => b.cursor().cmp(&a.cursor()),
-            Self::Rows(_) | Self::WithSecret { .. } | Self::Range(_) => a.id.cmp(&b.id),
+            Self::Rows(_) | Self::WithSecret { .. } | Self::Range(_) | Self::Group { .. } => {
+                a.id.cmp(&b.id)
+            }
         }
     }
 
@@ -73,7 +83,7 @@ impl Selection {
             Self::Page { after: Some(after), order: Order::Newest, .. } => {
                 row.is_live(now) && Position::of(row).cursor() < Some(*after)
             }
-            Self::Page { .. } | Self::WithSecret { .. } => row.is_live(now),
+            Self::Page { .. } | Self::WithSecret { .. } | Self::Group { .. } => row.is_live(now),
             Self::Rows(_) | Self::Range(_) => true,
         }
     }

@@ -52,16 +52,60 @@ fn plain_rows() -> impl Strategy<Value = Row> + Clone {
         .prop_map(|rows| rows.into_iter().reduce(Row::merge).unwrap())
 }
 
+fn ballot(stamp: u64, nonce: u64) -> Ballot {
+    Ballot { stamp: at(stamp), nonce }
+}
+
+fn claim(fence: u64, value: &str) -> Content {
+    let (secret_hash, value) = (Digest::of("secret"), Value::new(value).unwrap());
+    Content::Claim(Holding { secret_hash, fence, expires_at: at(9), value })
+}
+
+fn in_group(seq: u64, expires_at: u64, value: Option<&str>) -> Row {
+    let [owner, writer] = [1, 2].map(|seed| SigningKey::from_seed([seed; 32]));
+    let (grant, value) = (owner.grant("k", writer.public_key(), 99), value.map(Value::new));
+    let record = writer.sign_entry(&grant, seq, expires_at, value.transpose().unwrap());
+    Row::in_group(record.unwrap(), at(seq))
+}
+
+/// `row` as the second step of a vote writes it.
+fn voted(row: Row, promised: Ballot) -> Row {
+    let (key, register) = (row.key, row.into_register().unwrap());
+    let content = register.content().cloned();
+    Row::register(key, Register { promised, ..register }.changed_to(content), Timestamp::ZERO)
+}
+
+fn claimed(content: Content) -> Row {
+    Row::register("k".into(), Register::holding(Subject::Claim, content), Timestamp::ZERO)
+}
+
+/// `rows` as they are, as a vote writes them, and as a bare promise.
+fn with_votes(rows: impl Strategy<Value = Row> + Clone) -> impl Strategy<Value = Row> + Clone {
+    (rows, 1..3u64, 0..2u64, 0..3).prop_map(|(row, stamp, nonce, step)| match step {
+        0 => row,
+        1 => voted(row, ballot(stamp, nonce)),
+        _ => {
+            let (key, empty) = (row.key, Register::empty(row.into_register().unwrap().subject));
+            Row::register(key, Register { promised: ballot(stamp, nonce), ..empty }, at(5))
+        }
+    })
+}
+
 fn three_accounts_of_one_entry() -> impl Strategy<Value = [Row; 3]> {
     let signed = (1..4u64, 1..4u64, prop::option::of("[ab]"))
         .prop_map(|(seq, expiry, value)| signed(seq, expiry, value.as_deref()));
+    let in_group = (1..3u64, 1..3u64, prop::option::of("[ab]"))
+        .prop_map(|(seq, expiry, value)| in_group(seq, expiry, value.as_deref()));
+    let claims = (1..3u64, "[ab]").prop_map(|(fence, value)| claimed(claim(fence, &value)));
     let immutable = (1..4u64, 1..4u64)
         .prop_map(|(stamp, expiry)| Row::immutable(Value::default(), at(stamp), at(expiry)));
     let block = (1..4u64, any::<bool>())
         .prop_map(|(stamp, blocked)| Row::block("k".into(), Block { stamp: at(stamp), blocked }));
     prop_oneof![
         8 => prop::array::uniform3(plain_rows()),
-        2 => prop::array::uniform3(signed),
+        3 => prop::array::uniform3(with_votes(signed)),
+        2 => prop::array::uniform3(with_votes(in_group)),
+        2 => prop::array::uniform3(with_votes(claims)),
         1 => prop::array::uniform3(immutable),
         1 => prop::array::uniform3(block),
     ]
@@ -145,8 +189,54 @@ fn every_kind_of_row_is_stored_as_in_format_1() {
         assert_eq!((encoded.as_bytes()[0], &*hex::encode(encoded.as_bytes())), (kind, pinned));
         assert_eq!(RowKinds::ALL.decode(&encoded).as_ref(), Ok(&row));
         assert_eq!(RowKinds(kind).decode(&encoded), Err(UnknownKind));
-        assert_eq!(Row::try_from(ExportRow::from(row.clone())), Ok(row));
+        assert_eq!(Row::try_from(ExportRow::of(row.clone()).unwrap()), Ok(row));
     }
+}
+
+#[test]
+fn every_register_is_stored_as_in_format_2() {
+    let rows = [claimed(claim(7, "v")), signed(1, 2, Some("v")), in_group(1, 2, Some("v"))];
+    let stored = rows.map(|row| {
+        let row = voted(row, ballot(3, 4));
+        assert_eq!(RowKinds::ALL.decode(&row.encode()).as_ref(), Ok(&row));
+        assert_eq!(RowKinds(4).decode(&row.encode()), Err(UnknownKind));
+        hex::encode(row.encode().as_bytes())
+    });
+    assert_eq!(Vec::from_iter(include_str!("format-2-rows.hex").lines()), stored);
+}
+
+#[test]
+fn the_largest_entry_of_a_group_fits_the_store() {
+    let row = voted(in_group(1, 2, Some(&"v".repeat(Value::MAX_BYTES))), ballot(1 << 32, u64::MAX));
+    assert!(row.encode().as_bytes().len() < 7 << 10);
+}
+
+#[test]
+fn a_vote_settles_a_tie_and_a_higher_seq_needs_none() {
+    for record in [signed, in_group] {
+        let chosen = voted(record(2, 9, Some("a")), ballot(1, 0));
+        let value_after = |other: Row| chosen.clone().merge(other).value().cloned().unwrap();
+        assert_eq!(&*value_after(record(2, 10, Some("z"))), b"a");
+        assert_eq!(&*value_after(voted(record(1, 9, Some("z")), ballot(2, 0))), b"a");
+        assert_eq!(&*value_after(record(3, 9, Some("z"))), b"z");
+    }
+}
+
+#[test]
+fn in_a_group_a_remove_wins_at_an_equal_seq_and_of_two_the_later() {
+    let row = voted(in_group(2, 50, Some("v")), ballot(1, 0));
+    let row = row.merge(in_group(2, 9, None)).merge(in_group(2, 8, None));
+    assert_eq!(row.as_group_record(), in_group(2, 9, None).as_group_record());
+}
+
+#[test]
+fn an_export_has_the_records_without_their_votes_and_no_claims() {
+    for record in [signed(1, 9, Some("v")), in_group(1, 9, Some("v")), in_group(1, 9, None)] {
+        let exported = ExportRow::of(voted(record.clone(), ballot(1, 5))).unwrap();
+        assert_eq!(Row::try_from(exported).as_ref(), Ok(&record));
+        assert_eq!(record.check(), Ok(()));
+    }
+    assert_eq!(ExportRow::of(claimed(claim(1, "v"))), None);
 }
 
 #[test]

@@ -104,7 +104,7 @@ impl Node {
         });
         let transfer = Arc::new(Transfer { replica: replica.clone(), peers: peers.clone() });
         let coordinator =
-            Arc::new(Coordinator::new(peers.clone(), gossip.clone(), replica.clone()));
+            Arc::new(Coordinator::new(peers.clone(), gossip.clone(), replica.clone(), rng.clone()));
 
         let service = Arc::new(Service {
             coordinator,

@@ -15,6 +15,7 @@ mod serve;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod turns;
 
 pub(crate) use expiry::Expiry;
 pub(crate) use handoff::Handoff;

@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
+use super::turns::Turns;
 use crate::admission::{Admission, Budget, Demand, Reservation};
 use crate::cluster::{Membership, RingClock};
 use crate::host::Disk;
 use crate::model::{Block, Edge, EntryId, Error, ROW_OVERHEAD_BYTES, Row, RowId, Timestamp};
 use crate::table::{PARTITIONS, Table, decode};
-use crate::wire::{AdmitReply, AdmitRequest, Retention};
+use crate::wire::{AdmitReply, AdmitRequest};
 
 /// How long admitted room is kept for a row that does not arrive.
 const RESERVATION_LIFE: Duration = Duration::from_secs(5);
@@ -26,6 +27,7 @@ pub(crate) struct Root {
     clock: Arc<RingClock>,
     /// Room that has been admitted, for rows that are on their way here.
     awaited: Mutex<BTreeMap<RowId, Awaited>>,
+    turns: Turns,
 }
 
 struct Awaited {
@@ -43,7 +45,15 @@ impl Root {
         membership: Arc<Membership>,
         clock: Arc<RingClock>,
     ) -> Self {
-        Self { table, disk, admission, membership, clock, awaited: Mutex::default() }
+        Self {
+            table,
+            disk,
+            admission,
+            membership,
+            clock,
+            awaited: Mutex::default(),
+            turns: Turns::default(),
+        }
     }
 
     pub(crate) async fn admit(&self, request: &AdmitRequest) -> AdmitReply {
@@ -56,18 +66,33 @@ impl Root {
             return AdmitReply::Blocked;
         }
 
-        let held = self.table.get(id, now);
-        let held_row = held.as_ref().map(decode);
+        let mut held = self.table.get(id, now);
+        let mut held_row = held.as_ref().map(decode);
+        if let Some(outdated) = outdated(request, held_row.as_ref()) {
+            return outdated;
+        }
+        let mut room = None;
         if let Some(demand) = demand(request, held_row.as_ref(), now) {
             if !self.disk.has_room() {
                 return AdmitReply::OverCapacity { retry_after: Error::RETRY_WHEN_FULL };
             }
-            let room = match self.admission.admit(&request.client, demand).await {
-                Ok(room) => room,
+            room = match self.admission.admit(&request.client, demand).await {
+                Ok(room) => Some(room),
                 Err(refusal) => {
                     return AdmitReply::OverCapacity { retry_after: refusal.retry_after };
                 }
             };
+        }
+        let mut turn = None;
+        if request.ballot.is_some() {
+            turn = self.turns.wait(*id).await;
+            held = self.table.get(id, now);
+            held_row = held.as_ref().map(decode);
+            if let Some(outdated) = outdated(request, held_row.as_ref()) {
+                return outdated;
+            }
+        }
+        if let Some(room) = room {
             let standing_in = !self.membership.view().root_of.contains(&Edge::At(id.key));
             self.awaited.lock().insert(*id, Awaited { room, standing_in, since: Instant::now() });
         }
@@ -75,11 +100,21 @@ impl Root {
         let Ok(now) = self.clock.trusted() else { return AdmitReply::Unfit };
         let above = held_row.map_or(*above, |row| row.stamp_to_beat(now).max(*above));
         let stamp = self.clock.stamp(now, self.table.latest_stamp(), above);
+        if let Some(turn) = turn {
+            self.turns.begin(*id, stamp, turn);
+        }
         AdmitReply::Granted { stamp, now, held }
     }
 
     /// A row that room may have been set aside for has arrived.
-    pub(super) fn settle(&self, id: &RowId, was_stored: bool) {
+    pub(super) fn settle(&self, id: &RowId, row: &Row, was_stored: bool) {
+        if let Some(register) = row.as_register() {
+            self.turns.end_if_over(id, register);
+            // The room is for what follows a promise.
+            if register.content().is_none() && !register.is_settled() {
+                return;
+            }
+        }
         let awaited = self.awaited.lock().remove(id);
         if let Some(Awaited { room, standing_in: true, .. }) = awaited.filter(|_| was_stored) {
             room.keep();
@@ -88,6 +123,7 @@ impl Root {
 
     pub(super) fn expire_reservations(&self) {
         self.awaited.lock().retain(|_, awaited| awaited.since.elapsed() < RESERVATION_LIFE);
+        self.turns.expire();
     }
 
     /// Keeps admission's share of `budget`, and the rows that it counts, in step with the ring.
@@ -109,13 +145,15 @@ impl Root {
     }
 }
 
+/// The reply to one who would rather see a register that has moved on than have a ballot for it.
+fn outdated(request: &AdmitRequest, held: Option<&Row>) -> Option<AdmitReply> {
+    let (known, held) = (request.ballot?.unless_newer_than?, held?);
+    (held.as_register()?.accepted.ballot > known).then(|| AdmitReply::Outdated(held.encode()))
+}
+
 /// What a write must pay for, given what is already held and paid for.
 fn demand(request: &AdmitRequest, held: Option<&Row>, now: Timestamp) -> Option<Demand> {
-    let until = match request.retention {
-        Retention::Unchanged => return None,
-        Retention::For(ttl) => now + ttl,
-        Retention::Until(until) => until,
-    };
+    let until = request.retention.end(now)?;
     let grows = held.is_none_or(|held| held.value_bytes() < request.value_bytes);
     if grows && held.is_some_and(|held| held.turns_away_puts(now)) {
         return None;

@@ -56,6 +56,9 @@ impl Replica {
             return Ok(ReplicaReply::Stalled);
         }
         let (mut answer, mut is_full, mut has_changed) = (Answer::default(), false, false);
+        // A vote is also a read, so it matters whether this replica may have lost writes.
+        answer.catching_up = rows.iter().any(|row| row.as_register().is_some())
+            && !self.progress.has_caught_up(&self.membership.view());
         for (row, encoded) in rows.into_iter().zip(&request.rows) {
             let Merged { newer, changed, full } = self.accept(&row, encoded);
             answer.rows.extend(newer);
@@ -89,7 +92,7 @@ impl Replica {
     pub(super) fn accept(&self, row: &Row, encoded: &EncodedRow) -> Merged {
         let merged = self.table.merge(row, encoded, self.clock.horizon());
         let id = row.id();
-        self.root.settle(&id, merged.changed.is_some());
+        self.root.settle(&id, row, merged.changed.is_some());
         if let Some(fingerprint) = merged.changed {
             self.leases.notify(&RowChanged { key: id.key, entry: id.entry, fingerprint });
         }

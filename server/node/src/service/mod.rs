@@ -1,16 +1,21 @@
 //! What a gateway does for a client. Every protocol is a translation onto [`Service`].
 
+mod claims;
 mod get;
+mod groups;
 mod operator;
 mod put;
 mod records;
 mod remove;
 mod replace;
+mod sequenced;
 mod watch;
 
 use std::sync::Arc;
 
+pub use claims::Claim;
 pub use get::{Entry, Page, Query};
+pub use groups::{GroupPage, GroupQuery};
 use keyquay_protocol::Ttl;
 pub(crate) use operator::Operator;
 pub use operator::{Export, OperatorError};
@@ -58,8 +63,14 @@ impl Service {
         retention: Retention,
         above: Timestamp,
     ) -> Result<Grant, Error> {
-        let request =
-            AdmitRequest { client: caller.client.clone(), id, value_bytes, retention, above };
+        let request = AdmitRequest {
+            client: caller.client.clone(),
+            id,
+            value_bytes,
+            retention,
+            above,
+            ballot: None,
+        };
         self.coordinator.admit(request, caller.consistency).await
     }
 }

@@ -89,7 +89,7 @@ impl Export {
         if !done.is_empty() {
             self.rest.remove(done);
         }
-        Ok(Some(read.rows.into_iter().map(ExportRow::from).collect()))
+        Ok(Some(read.rows.into_iter().filter_map(ExportRow::of).collect()))
     }
 
     /// Whether any rows so far were read without a majority.

@@ -27,7 +27,7 @@ pub struct Put {
 pub struct Stored {
     /// The seconds that the value has to live, which an earlier put may have made more.
     pub ttl: u32,
-    /// How many copies had been flushed by the time of the answer.
+    /// How many copies had been flushed by the time of the answer. Not counted for what is signed.
     pub replicas: usize,
     /// How many other values it took the place of.
     pub replaced: usize,

@@ -1,9 +1,9 @@
 //! The in-memory index: where each row is filed, and enough about it to list it without reading it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{self, Unbounded};
 
-use keyquay_protocol::{Digest, Key};
+use keyquay_protocol::Key;
 
 use crate::host::Slot;
 use crate::model::{
@@ -65,6 +65,7 @@ impl IndexEntry {
 
 /// A key's plain values in each order that they are asked for in. It has no tombstones, and the
 /// 2005 protocols' order has no long values, so no page pays for rows that it does not show.
+/// The entries of the key's group are in id order alone.
 #[derive(Default)]
 struct Values {
     in_put_order: BTreeSet<Cursor>,
@@ -77,16 +78,16 @@ impl Values {
         if let Some(cursor) = entry.cursor(id) {
             self.in_put_order.insert(cursor);
             self.classic_in_put_order.extend(entry.is_classic().then_some(cursor));
-            self.in_id_order.insert(id.entry);
         }
+        self.in_id_order.extend(entry.has_value().then_some(id.entry));
     }
 
     fn remove(&mut self, id: &RowId, entry: &IndexEntry) {
         if let Some(cursor) = entry.cursor(id) {
             self.in_put_order.remove(&cursor);
             self.classic_in_put_order.remove(&cursor);
-            self.in_id_order.remove(&id.entry);
         }
+        self.in_id_order.remove(&id.entry);
     }
 }
 
@@ -166,16 +167,13 @@ impl Index {
         order.walk(cursors, after).all(|it| visit(self.entries[&RowId { key, entry: it.entry() }]));
     }
 
-    /// The same for the values with one secret, in id order.
-    pub(super) fn walk_with_secret(
+    /// The same for the values with ids from `start` to `last`, in id order.
+    pub(super) fn walk_ids(
         &self,
         key: Key,
-        (secret_hash, after): (Digest, Option<EntryId>),
+        (start, last): (Bound<EntryId>, EntryId),
         mut visit: impl FnMut(IndexEntry) -> bool,
     ) {
-        let with =
-            |byte| EntryId::Plain { secret_hash, value_hash: Digest::from_bytes([byte; 20]) };
-        let (start, last) = (after.map_or(Included(with(0)), Excluded), with(255));
         match self.crowds.get(&key) {
             Some((values, _)) => {
                 let ids =

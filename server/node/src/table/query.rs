@@ -10,8 +10,8 @@ use super::index::{Index, IndexEntry};
 use super::partition::{self, overlapping};
 use super::{Table, decode};
 use crate::model::{
-    Block, Body, Cutoff, EncodedRow, MAX_WATCHED_VALUES, Order, PageRoom, PageShape, RowId,
-    RowRange, Selection, Timestamp, first_key,
+    Block, Body, Cutoff, EncodedRow, EntryId, MAX_WATCHED_VALUES, Order, PageRoom, PageShape,
+    RowId, RowRange, Selection, Timestamp, first_key,
 };
 use crate::wire::Fingerprints;
 
@@ -72,8 +72,8 @@ impl Table {
         listing
     }
 
-    /// The digest of the live rows of `key` that are selected, or of as many of its plain values as
-    /// can be watched and one more.
+    /// The digest of the live rows of `key` that are selected, or of as many of its plain values or
+    /// of its group's entries as can be watched and one more.
     pub(crate) fn digest_live(
         &self,
         key: Key,
@@ -89,6 +89,9 @@ impl Table {
             count <= MAX_WATCHED_VALUES
         };
         match selection {
+            Some(Selection::Group { after, .. }) => {
+                partition.index.walk_ids(key, EntryId::in_group_after(*after), add);
+            }
             Some(selection) => {
                 let (entries, _) =
                     choose(&partition.index, key, selection, now, &mut room_for(selection));
@@ -167,6 +170,7 @@ impl Table {
 fn room_for(selection: &Selection) -> PageRoom {
     match selection {
         Selection::Page { limit, shape, .. } => PageRoom::new(*limit, *shape),
+        Selection::Group { limit, .. } => PageRoom::new(*limit, PageShape::Modern),
         _ => PageRoom::largest(),
     }
 }
@@ -197,7 +201,11 @@ fn choose(
             index.walk(key, (*after, *order, *shape), |it| it.expires_at <= now || take(it));
         }
         Selection::WithSecret { secret_hash, after } => {
-            index.walk_with_secret(key, (*secret_hash, *after), |it| {
+            let ids = EntryId::with_secret_after(*secret_hash, *after);
+            index.walk_ids(key, ids, |it| it.expires_at <= now || take(it));
+        }
+        Selection::Group { after, .. } => {
+            index.walk_ids(key, EntryId::in_group_after(*after), |it| {
                 it.expires_at <= now || take(it)
             });
         }

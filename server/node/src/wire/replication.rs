@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyquay_protocol::{Key, NodeId};
 use minicbor::{Decode, Encode};
 
-use crate::model::{Block, Client, EncodedRow, EntryId, RowId, Selection, Timestamp};
+use crate::model::{Ballot, Block, Client, EncodedRow, EntryId, RowId, Selection, Timestamp};
 
 /// Asks a key's root for room and a stamp. It writes nothing.
 #[derive(Debug, Clone, Encode, Decode)]
@@ -21,6 +21,16 @@ pub(crate) struct AdmitRequest {
     /// The latest stamp that the gateway has seen and the write must outrank.
     #[n(4)]
     pub above: Timestamp,
+    /// The stamp is for a ballot, of which a root gives out one at a time.
+    #[n(5)]
+    pub ballot: Option<BallotRequest>,
+}
+
+#[derive(Debug, Clone, Copy, Encode, Decode)]
+pub(crate) struct BallotRequest {
+    /// If you have accepted a higher ballot than this, show that instead.
+    #[n(0)]
+    pub unless_newer_than: Option<Ballot>,
 }
 
 /// How long the row is to be kept.
@@ -34,6 +44,17 @@ pub(crate) enum Retention {
     For(#[n(0)] Duration),
     #[n(2)]
     Until(#[n(0)] Timestamp),
+}
+
+impl Retention {
+    /// Until when a row that is admitted at `now` is to be kept.
+    pub(crate) fn end(self, now: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::Unchanged => None,
+            Self::For(ttl) => Some(now + ttl),
+            Self::Until(until) => Some(until),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Encode, Decode)]
@@ -60,6 +81,9 @@ pub(crate) enum AdmitReply {
     /// This root's clock or disk is at fault: ask the next.
     #[n(3)]
     Unfit,
+    /// In place of a ballot: the register, which has moved on.
+    #[n(4)]
+    Outdated(#[n(0)] EncodedRow),
 }
 
 /// List rows, if you agree on who the key's replicas are.

@@ -1,6 +1,7 @@
 //! What a handler is given: the node, the caller, and the parts of the URL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts as _, RawPathParams};
 use axum::http::request::Parts;
@@ -8,10 +9,13 @@ use axum::http::{HeaderValue, header};
 use keyquay_node::{Caller, Consistency, Node};
 use keyquay_protocol::Key;
 
-use super::query::{CONSISTENCY, Parameters};
+use super::query::{CONSISTENCY, Parameters, WAIT};
 use super::route::Route;
 use crate::gateway::failure::Failure;
 use crate::gateway::session::Session;
+
+/// What waiting for one row takes, with a copy of the largest.
+const WAIT_BYTES: usize = 20 << 10;
 
 /// A request whose path and query have been checked.
 pub(crate) struct Call {
@@ -55,5 +59,15 @@ impl Call {
 
     pub(crate) fn key(&self) -> Key {
         self.segment("key").into()
+    }
+
+    /// How long the caller will wait for a record or a claim. Waiting takes memory, and no turn.
+    pub(super) fn begin_wait_for_row(&self) -> Result<Duration, Failure> {
+        let wait = self.query.time(&WAIT).unwrap_or_default();
+        if !wait.is_zero() {
+            self.session.hold(WAIT_BYTES)?;
+            self.session.end_turn();
+        }
+        Ok(wait)
     }
 }

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use axum::http::Method;
 use futures_util::future::maybe_done;
-use keyquay_node::{Cursor, Entry, Order, Page, Put, Query, Remove, Stored, Timestamp, Until};
+use keyquay_node::{
+    Cursor, Entry, Error, Order, Page, Put, Query, Remove, Stored, Timestamp, Until,
+};
 use keyquay_protocol::json::{self, GetReply, PutReply, PutRequest, RemoveReply, RemoveRequest};
 use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, ErrorCode, Invalid, Key, MAX_PAGE_ENTRIES};
+use serde::Serialize;
 use tokio::time::timeout;
+use utoipa::ToSchema;
 
 use super::query::{Form, LIMIT, Parameter, WAIT};
 use super::reply::Written;
@@ -36,13 +40,13 @@ const ORDER: Parameter = Parameter {
     form: Form::Word(&["oldest", "newest"]),
 };
 
-const MIN: Parameter = Parameter {
+pub(super) const MIN: Parameter = Parameter {
     name: "min",
     meaning: "With `wait`, how many values to wait for; 1 if absent.",
     form: Form::Number { least: 0, most: MAX_PAGE_ENTRIES as u64 },
 };
 
-const AFTER: Parameter = Parameter {
+pub(super) const AFTER: Parameter = Parameter {
     name: "after",
     meaning: "With `wait`, and instead of `min`: wait until the page's `version` is not this one.",
     form: Form::Hex { bytes: 20 },
@@ -104,17 +108,29 @@ async fn get(call: Call) -> Result<Written<GetReply>, Failure> {
         // Boxed, so that plain gets do not pay for its size.
         page = Box::pin(wait_for(&call, &query, until, wait, page)).await?;
     }
-    let (key, now, is_large) = (query.key, call.node().now(), page_bytes(&page) > LARGE_PAGE_BYTES);
-    let write = move || {
-        Written::from(Json(GetReply {
-            key,
-            version: page.version(),
-            cursor: page.cursor.map(|cursor| hex::encode(cursor.to_bytes())),
-            values: page.entries.into_iter().map(|entry| entry_at(entry, now)).collect(),
-            degraded: page.degraded,
-        }))
+    let (key, now, bytes) = (query.key, call.node().now(), page_bytes(&page));
+    let reply = move || GetReply {
+        key,
+        version: page.version(),
+        cursor: page.cursor.map(|cursor| hex::encode(cursor.to_bytes())),
+        values: page.entries.into_iter().map(|entry| entry_at(entry, now)).collect(),
+        degraded: page.degraded,
     };
-    Ok(if is_large { call.session.gateway.scheduler.offload(write).await } else { write() })
+    Ok(write_page(&call, bytes, reply).await)
+}
+
+/// Writes out the `reply` to a page that takes so many `bytes`.
+pub(super) async fn write_page<T: Serialize + ToSchema + 'static>(
+    call: &Call,
+    bytes: usize,
+    reply: impl FnOnce() -> T + Send + 'static,
+) -> Written<T> {
+    let write = move || Written::from(Json(reply()));
+    if bytes > LARGE_PAGE_BYTES {
+        call.session.gateway.scheduler.offload(write).await
+    } else {
+        write()
+    }
 }
 
 /// Waits outside its turn, unless the `first` page will do.
@@ -130,11 +146,24 @@ async fn wait_for(
         Until::DiffersFrom(version) if first.version() != version => return Ok(first),
         _ => {}
     }
-    let (node, key) = (call.node(), query.key);
-    let has_more_to_load = first.cursor.is_some() && node.watched_bytes(key) == 0;
+    let has_more = first.cursor.is_some();
     drop(first);
+    let waiting = call.node().wait_for(&call.caller, query, until, wait);
+    wait_outside_turn(call, query.key, has_more, waiting, page_bytes).await
+}
+
+/// Runs a wait on `key`, which `has_more` if the page that was read first is not the whole of it.
+pub(super) async fn wait_outside_turn<P>(
+    call: &Call,
+    key: Key,
+    has_more: bool,
+    waiting: impl Future<Output = Result<P, Error>>,
+    page_bytes: fn(&P) -> usize,
+) -> Result<P, Failure> {
+    let node = call.node();
+    let has_more_to_load = has_more && node.watched_bytes(key) == 0;
     let _hold = call.session.follow(key)?;
-    let mut waiting = pin!(maybe_done(node.wait_for(&call.caller, query, until, wait)));
+    let mut waiting = pin!(maybe_done(waiting));
     if has_more_to_load {
         timeout(TIME_TO_LOAD_A_KEY, &mut waiting).await.ok();
         call.session.charge_for(node.watched_bytes(key));
@@ -189,7 +218,7 @@ fn read_query(call: &Call) -> Result<Query, Failure> {
     })
 }
 
-fn read_until(call: &Call) -> Result<Until, Invalid> {
+pub(super) fn read_until(call: &Call) -> Result<Until, Invalid> {
     match (call.query.count(&MIN), call.query.hex(&AFTER)) {
         (Some(_), Some(_)) => Err(Invalid::Conflict("min", "after")),
         (min, None) => Ok(Until::AtLeast(min.unwrap_or(1))),

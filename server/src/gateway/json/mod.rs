@@ -4,6 +4,8 @@
 mod about;
 mod body;
 mod call;
+mod claims;
+mod groups;
 mod keys;
 mod namespaces;
 mod openapi;
@@ -36,8 +38,15 @@ use super::session::{Cost, Operation, Session};
 const PROTOCOL: &str = "json";
 
 static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    let topics =
-        [keys::routes(), watch::routes(), records::routes(), namespaces::routes(), about::routes()];
+    let topics = [
+        keys::routes(),
+        watch::routes(),
+        records::routes(),
+        claims::routes(),
+        groups::routes(),
+        namespaces::routes(),
+        about::routes(),
+    ];
     topics.into_iter().flatten().collect()
 });
 

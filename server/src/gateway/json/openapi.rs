@@ -162,6 +162,7 @@ fn path_parameter(segment: &str) -> ParameterBuilder {
         "key" => ("40 hex digits, or any other text, slashes included, to be hashed.", text),
         "hash" => ("The SHA-256 of the value.", ContentHash::schema()),
         "public_key" => ("The signer's Ed25519 public key.", PublicKey::schema()),
+        "owner" => ("The Ed25519 public key of the group's owner.", PublicKey::schema()),
         _ => ("One segment of the path.", text),
     };
     parameter(name, meaning, schema).parameter_in(ParameterIn::Path).required(Required::True)

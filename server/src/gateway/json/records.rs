@@ -15,9 +15,6 @@ use crate::gateway::session::Cost;
 
 const SIGNATURE_CHECK: Cost = Cost::Units(4);
 
-/// What waiting for a record takes, with a copy of the largest.
-const WAIT_BYTES: usize = 20 << 10;
-
 const AFTER: Parameter = Parameter {
     name: "after",
     meaning: "With `wait`: wait until the record's `seq` is above this, or the record is gone.",
@@ -95,11 +92,7 @@ async fn remove_signed(
 
 async fn get_signed(call: Call) -> Result<Json<GetSignedReply>, Failure> {
     let public_key = call.segment("public_key").parse()?;
-    let (after, wait) = (call.query.number(&AFTER), call.query.time(&WAIT).unwrap_or_default());
-    if !wait.is_zero() {
-        call.session.hold(WAIT_BYTES)?;
-        call.session.end_turn();
-    }
+    let (after, wait) = (call.query.number(&AFTER), call.begin_wait_for_row()?);
     let found = call.node().get_signed(&call.caller, public_key, call.key(), after, wait).await?;
     let Some(SignedRecord { value: Some(value), seq, expires_at, signature, .. }) = found.record
     else {

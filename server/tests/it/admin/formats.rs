@@ -37,6 +37,29 @@ async fn a_directory_of_format_1_opens_with_its_identity_and_every_kind_of_row()
     assert_holds_format_1(&node).await;
 }
 
+/// The migration only replaces the marker, twice. These are all the states that a kill can leave.
+#[tokio::test]
+async fn a_directory_of_format_1_opens_whole_wherever_its_migration_was_cut_short() {
+    let (old, unfinished) = ("keyquay format 1\n", "keyquay format 2 unfinished\n");
+    for (marker, draft) in [
+        (old, Some("")),
+        (old, Some("keyquay format 2")),
+        (old, Some(unfinished)),
+        (unfinished, None),
+        (unfinished, Some("")),
+        (unfinished, Some("keyquay format 2\n")),
+    ] {
+        let mut node = Process::new(FLAGS).with_admin_port();
+        copy_fixture("format-1/data", &node);
+        fs::write(node.data_dir().join("FORMAT"), marker).unwrap();
+        draft.inspect(|draft| fs::write(node.data_dir().join("FORMAT.new"), draft).unwrap());
+        node.restart().await;
+
+        assert_holds_format_1(&node).await;
+        assert_eq!(fs::read(node.data_dir().join("FORMAT")).unwrap(), b"keyquay format 2\n");
+    }
+}
+
 #[tokio::test]
 async fn an_export_of_format_1_is_imported_whole() {
     let node = start(FLAGS).await;

@@ -18,7 +18,11 @@ impl From<Response> for Events {
 
 impl Events {
     pub(crate) async fn of(gateway: &Api, key: &str) -> Self {
-        gateway.request(Method::GET, &format!("/v1/watch/{key}")).send().await.unwrap().into()
+        Self::at(gateway, &format!("/v1/watch/{key}")).await
+    }
+
+    pub(crate) async fn at(gateway: &Api, path: &str) -> Self {
+        gateway.request(Method::GET, path).send().await.unwrap().into()
     }
 
     /// The next event's name, and its data's `value`, or an error's `code`.

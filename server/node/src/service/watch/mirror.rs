@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 use std::time::Duration;
 
 use keyquay_protocol::Digest;
@@ -13,26 +14,27 @@ use crate::model::{
     Cursor, EntryId, Error, MAX_WATCHED_BYTES, MAX_WATCHED_VALUES, PageRoom, Position, Row,
     Timestamp,
 };
-use crate::service::{Entry, Page, Query};
+use crate::service::{Entry, GroupPage, GroupQuery, Page, Query};
 
 /// How long a watcher has to learn of a value's end. A connection that reads nothing is closed sooner.
 const ENDS_KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// What a value takes in memory here besides its bytes, and what the first takes besides that.
 const ENTRY_BYTES: usize = 640;
+const GROUP_ENTRY_BYTES: usize = 1024;
 const FIRST_ENTRY_BYTES: usize = 3072;
 
 /// Something that happened to a watched key.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Event {
-    /// A value is there that was not. A refresh is no event.
-    Put(Entry),
+pub enum Event<T = Entry> {
+    /// A value is there that was not, or a writer has a new entry. A refresh is no event.
+    Put(T),
     /// The values that were there at the start have all been given.
     Ready,
     /// A value was removed.
-    Remove(Entry),
+    Remove(T),
     /// A value's time ran out.
-    Expire(Entry),
+    Expire(T),
 }
 
 struct Live {
@@ -40,14 +42,19 @@ struct Live {
     fingerprint: u64,
     /// The number of the change that brought it.
     since: u64,
+    /// The number of the change that last gave it another record, if any did.
+    replaced: Option<u64>,
 }
 
 enum Change {
     /// A value that is still there.
     Live(EntryId),
+    /// The same, with another record than it came with.
+    Replaced(EntryId),
     /// A value that has since ended, with the number of that change.
-    Put(Box<Entry>, u64),
-    End(Box<Event>),
+    Put(Arc<Row>, u64),
+    Remove(Arc<Row>),
+    Expire(Arc<Row>),
 }
 
 #[derive(Default)]
@@ -70,6 +77,8 @@ pub(super) struct Mirror {
     forgotten_up_to: u64,
     /// The versions of the pages that waiters have asked about since the last change.
     versions: BTreeMap<Query, (Digest, bool)>,
+    group_versions: BTreeMap<GroupQuery, (Digest, bool)>,
+    is_group: bool,
 }
 
 impl Mirror {
@@ -102,7 +111,7 @@ impl Mirror {
         let entries = self.live.len() + self.ended.len();
         self.live_bytes
             + self.ended_bytes
-            + entries * ENTRY_BYTES
+            + entries * if self.is_group { GROUP_ENTRY_BYTES } else { ENTRY_BYTES }
             + entries.min(1) * FIRST_ENTRY_BYTES
     }
 
@@ -121,6 +130,7 @@ impl Mirror {
         }
         gone.into_iter().for_each(|id| self.end(id, now));
         self.versions.clear();
+        self.group_versions.clear();
         self.forget_ends();
         if exceeds_limits(self.live.len(), self.live_bytes) {
             Err(Error::TooLargeToWatch)
@@ -131,23 +141,31 @@ impl Mirror {
 
     fn set(&mut self, row: Row) {
         let (id, fingerprint) = (row.id().entry, row.encode().fingerprint());
-        let since = match self.take(id) {
-            Some(old) => old.since,
-            None => self.record(Change::Live(id)),
+        let (since, replaced) = match self.take(id) {
+            Some(old) if old.row.as_group_record() == row.as_group_record() => {
+                (old.since, old.replaced)
+            }
+            Some(old) => {
+                old.replaced.map(|number| self.changes.remove(&number));
+                (old.since, Some(self.record(Change::Replaced(id))))
+            }
+            None => (self.record(Change::Live(id)), None),
         };
+        self.is_group = id.writer().is_some();
         self.live_bytes += row.value_bytes();
         self.digest ^= fingerprint;
         self.in_put_order.extend(Position::of(&row).cursor());
         self.expiries.insert((row.expires_at(), id));
-        self.live.insert(id, Box::new(Live { row, fingerprint, since }));
+        self.live.insert(id, Box::new(Live { row, fingerprint, since, replaced }));
     }
 
     fn end(&mut self, id: EntryId, now: Timestamp) {
-        let Some(Live { row, since, .. }) = self.take(id) else { return };
-        let Some(entry) = Entry::of(&row, now) else { return };
-        let end = if row.is_live(now) { Event::Remove } else { Event::Expire };
-        let ended = self.record(Change::End(Box::new(end(entry.clone()))));
-        self.changes.insert(since, Change::Put(Box::new(entry), ended));
+        let Some(Live { row, since, replaced, .. }) = self.take(id) else { return };
+        replaced.map(|number| self.changes.remove(&number));
+        let (end, row) =
+            (if row.is_live(now) { Change::Remove } else { Change::Expire }, Arc::new(row));
+        let ended = self.record(end(Arc::clone(&row)));
+        self.changes.insert(since, Change::Put(Arc::clone(&row), ended));
         self.ended.push_back(([since, ended], row.value_bytes(), Instant::now()));
         self.ended_bytes += row.value_bytes();
     }
@@ -188,22 +206,24 @@ impl Mirror {
     }
 
     /// The first change after `told` that concerns a watcher who began at change `began`.
-    pub(super) fn change_after(
+    pub(super) fn change_after<T>(
         &self,
         told: u64,
         began: u64,
-        now: Timestamp,
-    ) -> Result<Option<(u64, Event)>, Error> {
+        show: impl Fn(&Row) -> Option<T>,
+    ) -> Result<Option<(u64, Event<T>)>, Error> {
         if self.forgotten_up_to > told.max(began) {
             return Err(Error::FellBehind);
         }
         let mut changes = self.changes.range((Excluded(told), Unbounded));
         Ok(changes.find_map(|(number, change)| {
             let event = match change {
-                Change::Live(id) => Event::Put(Entry::of(self.row(*id)?, now)?),
-                Change::Put(entry, ended) if *ended > began => Event::Put(Entry::clone(entry)),
-                Change::End(event) if *number > began => Event::clone(event),
-                Change::Put(..) | Change::End(_) => return None,
+                Change::Live(id) => Event::Put(show(self.row(*id)?)?),
+                Change::Put(row, ended) if *ended > began => Event::Put(show(row)?),
+                Change::Replaced(id) if *number > began => Event::Put(show(self.row(*id)?)?),
+                Change::Remove(row) if *number > began => Event::Remove(show(row)?),
+                Change::Expire(row) if *number > began => Event::Expire(show(row)?),
+                _ => return None,
             };
             Some((*number, event))
         }))
@@ -240,6 +260,38 @@ impl Mirror {
     fn rows(&self, query: &Query, now: Timestamp) -> impl Iterator<Item = &Row> {
         let cursors = query.order.walk(&self.in_put_order, query.cursor);
         cursors.filter_map(|cursor| self.row(cursor.entry())).filter(move |row| row.is_live(now))
+    }
+}
+
+/// What those who wait on a group see.
+impl Mirror {
+    pub(super) fn group_has_at_least(
+        &self,
+        count: usize,
+        query: &GroupQuery,
+        now: Timestamp,
+    ) -> bool {
+        self.live.len() >= count && self.group_rows(query, now).take(count).count() == count
+    }
+
+    pub(super) fn group_page(&self, query: &GroupQuery, now: Timestamp) -> GroupPage {
+        GroupPage::of(self.group_rows(query, now), query.limit, self.degraded)
+    }
+
+    /// The version of a page, and whether the group goes on after it.
+    pub(super) fn group_version(&mut self, query: &GroupQuery, now: Timestamp) -> (Digest, bool) {
+        let query = GroupQuery { limit: query.limit.min(self.live.len() + 1), ..*query };
+        if !self.group_versions.contains_key(&query) {
+            let page = self.group_page(&query, now);
+            self.group_versions.insert(query, (page.version(), page.cursor.is_some()));
+        }
+        self.group_versions[&query]
+    }
+
+    fn group_rows(&self, query: &GroupQuery, now: Timestamp) -> impl Iterator<Item = &Row> {
+        let (start, _) = EntryId::in_group_after(query.cursor);
+        let rows = self.live.range((start, Unbounded)).map(|(_, live)| &live.row);
+        rows.filter(move |row| row.is_live(now))
     }
 }
 

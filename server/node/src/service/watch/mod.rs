@@ -6,6 +6,7 @@
 //! the leases are renewed, and whenever the ring changes, the replicas also check the mirror's
 //! digest. So a lost hint delays a change but cannot hide it.
 
+mod group;
 mod mirror;
 mod reader;
 mod stream;

@@ -163,6 +163,9 @@ impl Reader {
                 end.is_some() && (topic.scope == Scope::Values || reading.rows.is_empty());
             match &mut selection {
                 Selection::Page { after, .. } if goes_on => *after = end.and_then(Position::cursor),
+                Selection::Group { after, .. } if end.is_some() => {
+                    *after = end.and_then(|end| end.id.entry.writer());
+                }
                 _ => break end.is_some(),
             }
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use keyquay_protocol::Key;
+use keyquay_protocol::{Key, MAX_PAGE_ENTRIES};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::mirror::Mirror;
@@ -28,6 +28,8 @@ pub(super) enum Scope {
         limit: usize,
     },
     Row(EntryId),
+    /// All the entries of its group.
+    Group,
 }
 
 impl Scope {
@@ -40,6 +42,16 @@ impl Scope {
                 Some(Selection::Page { after, order, limit, shape })
             }
             Self::Row(entry) => Some(Selection::row(entry)),
+            Self::Group => Some(Selection::Group { after: None, limit: MAX_PAGE_ENTRIES }),
+        }
+    }
+
+    /// Whether the row is one of those mirrored or, for a page, might be.
+    fn covers(self, entry: EntryId) -> bool {
+        match self {
+            Self::Values | Self::Page { .. } => matches!(entry, EntryId::Plain { .. }),
+            Self::Row(row) => row == entry,
+            Self::Group => entry.writer().is_some(),
         }
     }
 }
@@ -153,14 +165,12 @@ impl Topics {
 
     /// Takes a replica's word that a row has changed.
     pub(crate) fn hint(&self, &RowChanged { key, entry, fingerprint }: &RowChanged) {
-        let is_plain = matches!(entry, EntryId::Plain { .. });
         for topic in self.registry.read().of(key) {
             match topic.scope {
                 _ if entry == EntryId::Block => topic.add_work(|state| state.work.check = true),
-                Scope::Page { .. } if is_plain => {
-                    topic.add_work(|state| state.work.read_all = true)
-                }
-                scope if scope == Scope::Row(entry) || (scope == Scope::Values && is_plain) => {
+                scope if !scope.covers(entry) => {}
+                Scope::Page { .. } => topic.add_work(|state| state.work.read_all = true),
+                Scope::Values | Scope::Row(_) | Scope::Group => {
                     topic.add_work(|State { work, .. }| {
                         work.read_all |= work.rows.len() > MAX_WATCHED_VALUES;
                         if !work.read_all {
@@ -169,7 +179,6 @@ impl Topics {
                         }
                     });
                 }
-                _ => {}
             }
         }
     }

@@ -94,9 +94,22 @@ impl Service {
         }
     }
 
+    /// Waits until the live row, or its absence, `is_met`. False at the deadline.
+    pub(in crate::service) async fn await_row(
+        &self,
+        caller: &Caller,
+        id: RowId,
+        is_met: impl Fn(Option<&Row>) -> bool,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let is_met = |mirror: &mut Mirror| Ok(is_met(mirror.row(id.entry)));
+        let met = self.wait(caller, (id.key, Scope::Row(id.entry)), deadline, is_met, |_| ());
+        Ok(met.await?.is_some())
+    }
+
     /// What `answer` makes of the mirror once it `is_met`; `None` at the deadline. The caller then
     /// reads afresh, since a mirror may lack a write whose hint is still on its way.
-    async fn wait<T>(
+    pub(super) async fn wait<T>(
         &self,
         caller: &Caller,
         (key, scope): (Key, Scope),

@@ -103,6 +103,7 @@ impl Workload {
                     match rng.random_range(0..100) {
                         0..88 => client.use_value(target, &mut rng).await,
                         88..94 => client.use_immutable(target, &mut rng).await,
+                        94..99 if !client.workload.network.knows_all_rows() => {}
                         94..96 => client.put_signed(&mut rng).await,
                         96..99 => client.get_signed().await,
                         _ => client.block_briefly(&mut rng).await,
