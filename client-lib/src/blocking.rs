@@ -121,6 +121,11 @@ impl Client {
         Self { inner: self.inner.with_consistency(consistency), runtime: self.runtime.clone() }
     }
 
+    /// As [`Client::encrypted`](crate::Client::encrypted).
+    pub fn encrypted(&self, secret: &str) -> Result<Self, Error> {
+        Ok(Self { inner: self.inner.encrypted(secret)?, runtime: self.runtime.clone() })
+    }
+
     waiting_for! { Client:
         fn put(key: impl Into<Key>, value: impl AsRef<[u8]>, ttl: Duration) -> Stored;
         fn put_removable(

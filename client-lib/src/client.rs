@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::encryption::Encryption;
 use crate::gateways::Gateways;
 use crate::{Builder, Consistency, Error};
 
@@ -17,6 +18,7 @@ pub struct Client {
     pub(crate) timeout: Duration,
     pub(crate) retries: u32,
     pub(crate) consistency: Consistency,
+    pub(crate) encryption: Option<Arc<Encryption>>,
 }
 
 impl Client {

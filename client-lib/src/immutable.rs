@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 use keyquay_protocol::json::{GetImmutableReply, PutImmutableReply, PutImmutableRequest};
-use keyquay_protocol::{ContentHash, Value};
+use keyquay_protocol::{ContentHash, Key, Value};
 use reqwest::Method;
 
+use crate::encryption::Purpose;
 use crate::request::{Request, optional};
 use crate::write::base64;
 use crate::{Client, Error};
+
+/// These records have no key, so they are all encrypted as if under this one.
+const NO_KEY: Key = Key::from_bytes([0; 20]);
 
 /// A value that is known to have its hash.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Immutable {
-    /// The value's SHA-256, by which to get it.
+    /// The SHA-256 of the value as it is stored, by which to get it.
     pub hash: ContentHash,
     /// The value.
     pub value: Value,
@@ -41,11 +45,12 @@ impl Client {
         ttl: Duration,
     ) -> Result<Immutable, Error> {
         let (value, ttl) = (Value::new(value)?, Some(ttl.try_into()?));
-        let body = PutImmutableRequest { value: None, value_base64: Some(base64(&value)), ttl };
+        let stored = self.place(NO_KEY).seal(Purpose::Immutable, &value)?;
+        let body = PutImmutableRequest { value: None, value_base64: Some(base64(&stored)), ttl };
         let request = Request::write(Method::POST, "immutable".into(), &body, self.consistency);
         let PutImmutableReply { ttl, degraded, .. } = self.call(request).await?;
         let ttl = Duration::from_secs(ttl.into());
-        Ok(Immutable { hash: ContentHash::of(&value), value, ttl, degraded })
+        Ok(Immutable { hash: ContentHash::of(&stored), value, ttl, degraded })
     }
 
     /// Reads the value that has `hash`, if there is one. A gateway that sends any other is passed
@@ -58,8 +63,10 @@ impl Client {
             if ContentHash::of(&value) != hash {
                 return Err(gateway.forged());
             }
-            Ok(Immutable { hash, value, ttl: Duration::from_secs(ttl.into()), degraded })
+            let ttl = Duration::from_secs(ttl.into());
+            let value = self.place(NO_KEY).open(Purpose::Immutable, value);
+            Ok(value.map(|value| Immutable { hash, value, ttl, degraded }))
         });
-        optional(found.await)
+        Ok(optional(found.await)?.flatten())
     }
 }

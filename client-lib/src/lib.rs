@@ -26,6 +26,7 @@
 //! | hear of changes | [`Client::wait_for`], [`Client::wait_for_change`], [`Client::watch`] |
 //! | store what cannot be forged | [`Client::put_immutable`], [`Client::put_signed`] |
 //! | share keys out among hosts | [`Client::namespace`] |
+//! | hide keys and values from the gateway | [`Client::encrypted`] |
 //! | do any of these without `async` | [`blocking`] |
 //!
 //! A key is anything that converts into a [`Key`], such as text. A value is any bytes, up to
@@ -35,6 +36,7 @@
 pub mod blocking;
 mod builder;
 mod client;
+mod encryption;
 mod error;
 mod events;
 mod feed;

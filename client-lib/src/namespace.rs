@@ -40,6 +40,7 @@ pub struct Namespace {
 impl Client {
     /// The namespace called `name`, of 1 to 128 bytes. Nothing is sent yet.
     pub fn namespace(&self, name: &str) -> Result<Namespace, Error> {
+        self.refuse_if_encrypted("a namespace")?;
         Ok(Namespace { client: self.clone(), tree: Arc::new(Tree::new(name.parse()?)) })
     }
 
@@ -52,6 +53,7 @@ impl Client {
     /// # Ok::<(), keyquay_client::Error>(())
     /// ```
     pub fn namespace_with_branching(&self, name: &str, branching: u16) -> Result<Namespace, Error> {
+        self.refuse_if_encrypted("a namespace")?;
         let tree = Tree::new(name.parse()?).with_branching(branching)?;
         Ok(Namespace { client: self.clone(), tree: Arc::new(tree) })
     }

@@ -81,7 +81,7 @@ impl Client {
             RouteMode::Recursive => "recursive",
             RouteMode::Iterative => "iterative",
         };
-        self.call(Request::get(format!("route/{}", key.into())).with("mode", mode)).await
+        self.call(Request::get(format!("route/{}", self.place(key).key)).with("mode", mode)).await
     }
 
     /// This machine's address as the gateway sees it, outside any NAT. It says nothing of ports,

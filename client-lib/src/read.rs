@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use keyquay_protocol::json::{self, GetReply};
-use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, Invalid, Key, Value};
+use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, Digest, Invalid, Key, MAX_PAGE_ENTRIES, Value};
 
+use crate::encryption::{Place, Purpose};
 use crate::gateways::keep_asking;
 use crate::request::Request;
 use crate::{Client, Error, Feed};
@@ -128,6 +130,11 @@ impl Entry {
         let ttl = Duration::from_secs(entry.ttl.into());
         Self { value: entry.value_base64, ttl, secret_hash: entry.secret_hash }
     }
+
+    /// `None` if a stranger added it to an encrypted key.
+    pub(crate) fn opened(self, place: &Place) -> Option<Self> {
+        Some(Self { value: place.open(Purpose::Value(self.secret_hash), self.value)?, ..self })
+    }
 }
 
 impl Client {
@@ -142,7 +149,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn get(&self, query: impl Into<Query>) -> Result<Page, Error> {
-        self.page(self.get_request(&query.into())).await
+        Ok(self.page(&query.into(), |request| request).await?.0)
     }
 
     /// Reads all of a key's values, fetching page after page. An error ends the feed. A value that
@@ -178,18 +185,27 @@ impl Client {
     ) -> Result<Page, Error> {
         let mut query = query.into();
         query.limit = query.limit.max(count);
-        let query = &query;
+        // The gateway also counts what strangers have added to an encrypted key.
+        let (query, skipped) = (&query, &AtomicUsize::new(0));
         let ask_until = |deadline| async move {
-            let request = self.get_request(query).with("min", count).waiting_until(deadline);
-            let page = self.page(request).await?;
-            let mut held = page.entries.len();
+            let min = (count + skipped.load(Ordering::Relaxed)).min(MAX_PAGE_ENTRIES.max(count));
+            let waiting = |request: Request| request.with("min", min).waiting_until(deadline);
+            let (mut page, mut junk) = self.page(query, waiting).await?;
+            let (mut held, mut cursor) = (page.entries.len(), page.cursor.clone());
             // A full page does not say whether the wait was met or ran out.
-            if let Some(cursor) = page.cursor.clone() {
-                let mut rest = self.entries(query.clone().starting_at(cursor));
-                while held < count && rest.next().await.transpose()?.is_some() {
-                    held += 1;
+            while let Some(start) = cursor.filter(|_| held < count) {
+                let rest = query.clone().starting_at(start);
+                let (next, more_junk) = self.page(&rest, |request| request).await?;
+                (held, cursor) = (held + next.entries.len(), next.cursor);
+                // Junk must not crowd out what was waited for.
+                if junk > 0 {
+                    page.entries.extend(next.entries);
+                    page.cursor = cursor.clone();
+                    page.degraded |= next.degraded;
+                    junk += more_junk;
                 }
             }
+            skipped.store(junk, Ordering::Relaxed);
             Ok((page, held))
         };
         Ok(keep_asking(patience, ask_until, |(_, held)| *held >= count).await?.0)
@@ -220,22 +236,28 @@ impl Client {
         patience: Duration,
     ) -> Result<Page, Error> {
         let query = query.into();
-        let request =
-            |deadline| self.get_request(&query).with("after", version).waiting_until(deadline);
-        let is_awaited = |page: &Page| page.version != version;
-        keep_asking(patience, |deadline| self.page(request(deadline)), is_awaited).await
+        let ask_until = |deadline| {
+            self.page(&query, move |request| request.with("after", version).waiting_until(deadline))
+        };
+        Ok(keep_asking(patience, ask_until, |(page, _)| page.version != version).await?.0)
     }
 
-    fn get_request(&self, query: &Query) -> Request {
-        Request::read(format!("keys/{}", query.key), self.consistency)
+    /// Also says how many of the gateway's entries were skipped.
+    async fn page(
+        &self,
+        query: &Query,
+        refine: impl FnOnce(Request) -> Request,
+    ) -> Result<(Page, usize), Error> {
+        let place = self.place(query.key);
+        let request = Request::read(format!("keys/{}", place.key), self.consistency)
             .with("limit", query.limit)
             .with_some("order", query.newest_first.then_some("newest"))
-            .with_some("cursor", query.cursor.as_ref().map(Cursor::as_str))
-    }
-
-    async fn page(&self, request: Request) -> Result<Page, Error> {
-        let GetReply { values, cursor, version, degraded, .. } = self.call(request).await?;
-        let entries = values.into_iter().map(Entry::from_json).collect();
-        Ok(Page { entries, cursor: cursor.map(Cursor), version, degraded })
+            .with_some("cursor", query.cursor.as_ref().map(Cursor::as_str));
+        let GetReply { values, cursor, version, degraded, .. } = self.call(refine(request)).await?;
+        let sent = values.len();
+        let entries: Vec<_> =
+            values.into_iter().filter_map(|entry| Entry::from_json(entry).opened(&place)).collect();
+        let skipped = sent - entries.len();
+        Ok((Page { entries, cursor: cursor.map(Cursor), version, degraded }, skipped))
     }
 }

@@ -10,6 +10,7 @@ use keyquay_protocol::{
 };
 use reqwest::Method;
 
+use crate::encryption::Purpose;
 use crate::gateways::{Attempts, keep_asking};
 use crate::request::{Request, optional};
 use crate::write::base64;
@@ -41,7 +42,7 @@ pub struct Signed {
     pub seq: u64,
     /// The end of its life, in Unix seconds.
     pub expires_at: u64,
-    /// The signature, for passing the record on.
+    /// The signature of the record as it is stored, for passing it on.
     pub signature: Signature,
     /// No majority of its replicas could be reached.
     pub degraded: bool,
@@ -82,8 +83,9 @@ impl Client {
         ttl: Duration,
     ) -> Result<Signed, Error> {
         let (value, ttl) = (Value::new(value)?, ttl.try_into()?);
-        let attempts = Attempts::default();
-        let sent = self.sign_and_send(&attempts, signing_key, key.into(), Some(value.clone()), ttl);
+        let (place, attempts) = (self.place(key), Attempts::default());
+        let stored = place.seal(Purpose::Signed(signing_key.public_key()), &value)?;
+        let sent = self.sign_and_send(&attempts, signing_key, place.key, Some(stored), ttl);
         let (SignedRecord { seq, expires_at, signature, .. }, Published { degraded, .. }) =
             sent.await.map_err(|error| attempts.ending_in(error))?;
         Ok(Signed { value, seq, expires_at, signature, degraded })
@@ -95,8 +97,8 @@ impl Client {
         signing_key: &SigningKey,
         key: impl Into<Key>,
     ) -> Result<Removed, Error> {
-        let attempts = Attempts::default();
-        let sent = self.sign_and_send(&attempts, signing_key, key.into(), None, Ttl::default());
+        let (key, attempts) = (self.place(key).key, Attempts::default());
+        let sent = self.sign_and_send(&attempts, signing_key, key, None, Ttl::default());
         let (_, Published { removed, degraded }) =
             sent.await.map_err(|error| attempts.ending_in(error))?;
         Ok(Removed { removed, resent: attempts.may_have_written(), degraded })
@@ -113,6 +115,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn publish(&self, record: &SignedRecord) -> Result<(), Error> {
+        self.refuse_if_encrypted("a record that is already signed")?;
         let attempts = Attempts::default();
         let sent = self.send_signed(&attempts, record).await;
         sent.map(drop).map_err(|error| attempts.ending_in(error))
@@ -169,6 +172,8 @@ impl Client {
         key: Key,
         refine: impl FnOnce(Request) -> Request,
     ) -> Result<Option<Signed>, Error> {
+        let place = &self.place(key);
+        let key = place.key;
         let request =
             &refine(Request::read(format!("signed/{public_key}/{key}"), self.consistency));
         let found = self.with_failover(|gateway| async move {
@@ -180,9 +185,12 @@ impl Client {
             if !record.is_ok_and(|record| record.is_authentic()) {
                 return Err(gateway.forged());
             }
-            Ok(Signed { value, seq, expires_at, signature, degraded })
+            let value = place.open(Purpose::Signed(public_key), value);
+            Ok(value.map(|value| Signed { value, seq, expires_at, signature, degraded }))
         });
-        Ok(optional(found.await)?.filter(|record| record.expires_at > unix_time().as_secs()))
+        Ok(optional(found.await)?
+            .flatten()
+            .filter(|record| record.expires_at > unix_time().as_secs()))
     }
 
     /// The gateway can neither number a record nor cut its life, since both are signed.

@@ -11,6 +11,7 @@ use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use tokio::time::{Instant, sleep};
 
+use crate::encryption::Place;
 use crate::events::Decoder;
 use crate::gateways::backoff;
 use crate::request::{Gateway, Request};
@@ -38,6 +39,18 @@ pub enum Event {
     Expire(Entry),
 }
 
+impl Event {
+    /// `None` if it concerns a value that a stranger added to an encrypted key.
+    fn opened(self, place: &Place) -> Option<Self> {
+        match self {
+            Self::Put(entry) => entry.opened(place).map(Self::Put),
+            Self::Ready => Some(Self::Ready),
+            Self::Remove(entry) => entry.opened(place).map(Self::Remove),
+            Self::Expire(entry) => entry.opened(place).map(Self::Expire),
+        }
+    }
+}
+
 impl Client {
     /// Follows a key: its values as [`Event::Put`], then [`Event::Ready`], then each change. A
     /// refresh is not a change.
@@ -63,9 +76,11 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn watch(&self, key: impl Into<Key>) -> Feed<Event> {
+        let place = self.place(key);
         let watch = Watch {
             client: self.clone(),
-            request: Request::read(format!("watch/{}", key.into()), self.consistency),
+            request: Request::read(format!("watch/{}", place.key), self.consistency),
+            place,
             connection: None,
             pause: Duration::ZERO,
             failures: 0,
@@ -83,6 +98,7 @@ impl Client {
 struct Watch {
     client: Client,
     request: Request,
+    place: Place,
     connection: Option<Connection>,
     /// How long to wait before connecting.
     pause: Duration,
@@ -94,8 +110,10 @@ struct Watch {
 impl Watch {
     async fn next(&mut self) -> Result<Event, Error> {
         loop {
-            if let Some(event) = self.reported.pending.pop_front() {
-                return Ok(event);
+            while let Some(event) = self.reported.pending.pop_front() {
+                if let Some(event) = event.opened(&self.place) {
+                    return Ok(event);
+                }
             }
             let Some(connection) = &mut self.connection else {
                 self.connect().await.inspect_err(|error| self.back_off(error))?;

@@ -6,6 +6,7 @@ use keyquay_protocol::json::{PutReply, PutRequest, RemoveReply, RemoveRequest};
 use keyquay_protocol::{Digest, Invalid, Key, Secret, Ttl, Value};
 use reqwest::Method;
 
+use crate::encryption::Purpose;
 use crate::gateways::Attempts;
 use crate::request::Request;
 use crate::{Client, Error};
@@ -96,9 +97,12 @@ impl Client {
         ttl: Duration,
         secret: &Secret,
     ) -> Result<Stored, Error> {
-        let body = put_request(&Value::new(value)?, ttl.try_into()?);
-        let body = PutRequest { secret_base64: Some(base64(not_empty(secret)?.expose())), ..body };
-        self.store(Method::PUT, key.into(), body).await
+        let place = self.place(key);
+        let value =
+            place.seal(Purpose::Value(Some(not_empty(secret)?.digest())), value.as_ref())?;
+        let secret_base64 = Some(base64(secret.expose()));
+        let body = PutRequest { secret_base64, ..put_request(&value, ttl.try_into()?) };
+        self.store(Method::PUT, place.key, body).await
     }
 
     /// Removes a value that was put with `secret`. See [`Client::put_removable`] for an example.
@@ -108,14 +112,16 @@ impl Client {
         value: impl AsRef<[u8]>,
         secret: &Secret,
     ) -> Result<Removed, Error> {
+        let place = self.place(key);
+        let value = place.seal(Purpose::Value(Some(secret.digest())), value.as_ref())?;
         let body = RemoveRequest {
             value: None,
             value_base64: None,
-            value_hash: Some(Digest::of(value)),
+            value_hash: Some(value.digest()),
             secret: None,
             secret_base64: Some(base64(secret.expose())),
         };
-        let path = format!("remove/{}", key.into());
+        let path = format!("remove/{}", place.key);
         let request = Request::write(Method::POST, path, &body, self.consistency);
         let attempts = Attempts::default();
         let reply = self.call_noting(&attempts, request).await;
@@ -130,7 +136,10 @@ impl Client {
         secret_hash: Option<Digest>,
         ttl: Ttl,
     ) -> Result<Stored, Error> {
-        self.store(Method::POST, key, PutRequest { secret_hash, ..put_request(value, ttl) }).await
+        let place = self.place(key);
+        let value = place.seal(Purpose::Value(secret_hash), value)?;
+        let body = PutRequest { secret_hash, ..put_request(&value, ttl) };
+        self.store(Method::POST, place.key, body).await
     }
 
     async fn store(&self, method: Method, key: Key, body: PutRequest) -> Result<Stored, Error> {

@@ -1,5 +1,6 @@
 //! The commands that talk to a gateway. Each is a few calls on `keyquay-client`, and some printing.
 
+mod encryption;
 mod key_file;
 mod namespaces;
 mod node;
@@ -85,11 +86,14 @@ pub(super) struct With<A: Action> {
     json: bool,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    encryption: encryption::Encryption,
 }
 
 impl<A: Action> With<A> {
     async fn run(self) -> anyhow::Result<()> {
-        self.action.run(&self.connection.client()?, Output::new(self.json)).await
+        let client = self.encryption.apply(self.connection.client()?)?;
+        self.action.run(&client, Output::new(self.json)).await
     }
 }
 

@@ -69,6 +69,7 @@ impl Get {
         };
         let (mut printed, mut degraded) = (0, false);
         loop {
+            page.entries.truncate(limit - printed);
             self.print(&page, output)?;
             printed += page.entries.len();
             degraded |= page.degraded;

@@ -1,6 +1,7 @@
 //! The Rust client and the commands built on it, against real nodes and against impostors.
 
 mod commands;
+mod encryption;
 mod failover;
 mod impostors;
 mod large_watches;

@@ -1,0 +1,63 @@
+//! The vectors that the JavaScript client is held to as well.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use serde_json::Value as Json;
+
+use super::*;
+
+const VECTORS: &str = include_str!("../../../docs/encryption-vectors.json");
+
+fn text<'a>(json: &'a Json, field: &str) -> &'a str {
+    json[field].as_str().unwrap()
+}
+
+fn purpose(case: &Json) -> Option<Purpose> {
+    let owner = text(case, "owner");
+    match text(case, "kind") {
+        "value" => Some(Purpose::Value(owner.parse().ok())),
+        "immutable" => Some(Purpose::Immutable),
+        "signed" => Some(Purpose::Signed(owner.parse().unwrap())),
+        _ => None,
+    }
+}
+
+#[test]
+fn each_vector_seals_to_its_bytes_and_opens_only_as_what_it_is() {
+    let vectors: Json = serde_json::from_str(VECTORS).unwrap();
+    let encryption = Encryption::new(text(&vectors, "secret")).unwrap();
+    let cases = vectors["cases"].as_array().unwrap();
+    for case in cases {
+        let Some(own) = purpose(case) else { continue };
+        let place = encryption.place(text(case, "key").into());
+        let plain = Value::new(text(case, "plain")).unwrap();
+        let sealed = Value::new(BASE64_STANDARD.decode(text(case, "sealed")).unwrap()).unwrap();
+        assert_eq!(place.key.to_string(), text(case, "name"));
+        assert_eq!(place.seal(own, &plain).unwrap(), sealed, "{case}");
+
+        for other in cases.iter().filter_map(purpose) {
+            let expected = (other.context() == own.context()).then(|| plain.clone());
+            assert_eq!(place.open(other, sealed.clone()), expected, "{case}");
+        }
+        assert_eq!(encryption.place("elsewhere".into()).open(own, sealed.clone()), None);
+        for index in 0..sealed.len() {
+            let mut altered = sealed.to_vec();
+            altered[index] ^= 1;
+            assert_eq!(place.open(own, Value::new(altered).unwrap()), None);
+            assert_eq!(place.open(own, Value::new(&sealed[..index]).unwrap()), None);
+        }
+    }
+}
+
+#[test]
+fn a_secret_is_the_same_however_it_was_typed_or_saved() {
+    let vectors: Json = serde_json::from_str(VECTORS).unwrap();
+    let case = &vectors["cases"][0];
+    let encryption = Encryption::new(text(&vectors, "same_secret")).unwrap();
+    assert_eq!(encryption.place(text(case, "key").into()).key.to_string(), text(case, "name"));
+}
+
+#[test]
+fn a_short_secret_is_refused_without_being_repeated() {
+    let error = Encryption::new("        hunter2        \n").err().unwrap().to_string();
+    assert_eq!(error, "the shared secret must be at least 16 bytes, and hard to guess");
+}
