@@ -21,9 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Builder, Consistency, ContentHash, Digest, Entry, Error, Event, Immutable, Key, Lookup, Member,
-    Page, PublicKey, Query, Removed, Route, RouteMode, Secret, Signed, SignedRecord, SigningKey,
-    Status, Stored,
+    Builder, Consistency, ContentHash, Digest, Entry, Error, Event, Handover, Immutable, Join, Key,
+    Lookup, Member, MemberEvent, Page, PublicKey, Query, Removed, Route, RouteMode, Secret, Signed,
+    SignedRecord, SigningKey, Status, Stored,
 };
 
 /// Defines methods that wait for their async namesakes in `crate::$owner`.
@@ -94,6 +94,12 @@ wrapper! {
     /// A blocking [`Membership`](crate::Membership).
     #[must_use = "the refreshes stop when the membership is dropped"]
     Membership
+}
+
+wrapper! {
+    /// A blocking [`Follower`](crate::Follower), which has all that one's methods.
+    #[derive(Clone)]
+    Follower
 }
 
 wrapper! {
@@ -179,6 +185,30 @@ impl Client {
         Ok(Lease { inner, runtime: self.runtime.clone() })
     }
 
+    /// As [`Client::keep_removable`](crate::Client::keep_removable), but blocking for the first put.
+    pub fn keep_removable(
+        &self,
+        key: impl Into<Key>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+        secret: Secret,
+    ) -> Result<Lease, Error> {
+        let inner = self.runtime.block_on(self.inner.keep_removable(key, value, ttl, secret))?;
+        Ok(Lease { inner, runtime: self.runtime.clone() })
+    }
+
+    /// As [`Client::keep_signed`](crate::Client::keep_signed), but blocking for the first put.
+    pub fn keep_signed(
+        &self,
+        signing_key: SigningKey,
+        key: impl Into<Key>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<Lease, Error> {
+        let inner = self.runtime.block_on(self.inner.keep_signed(signing_key, key, value, ttl))?;
+        Ok(Lease { inner, runtime: self.runtime.clone() })
+    }
+
     /// As [`Client::namespace`](crate::Client::namespace).
     pub fn namespace(&self, name: &str) -> Result<Namespace, Error> {
         Ok(Namespace { inner: self.inner.namespace(name)?, runtime: self.runtime.clone() })
@@ -209,8 +239,28 @@ impl Namespace {
         Ok(Membership { inner, runtime: self.runtime.clone() })
     }
 
+    /// As [`Namespace::join_with`](crate::Namespace::join_with), but blocking for the first join.
+    pub fn join_with(&self, join: Join) -> Result<Membership, Error> {
+        let inner = self.runtime.block_on(self.inner.join_with(join))?;
+        Ok(Membership { inner, runtime: self.runtime.clone() })
+    }
+
     waiting_for! { Namespace:
+        fn leave(address: &str, secret: &Secret) -> bool;
+        fn leave_as(id: impl Into<Key>, address: &str, secret: &Secret) -> bool;
         fn lookup(key: impl Into<Key>, successors: usize) -> Option<Lookup>;
+        fn wait_for_member(key: impl Into<Key>, successors: usize, patience: Duration) -> Option<Lookup>;
+    }
+
+    /// As [`Namespace::watch`](crate::Namespace::watch), but an iterator.
+    pub fn watch(&self) -> Feed<MemberEvent> {
+        Feed { inner: self.inner.watch(), runtime: self.runtime.clone() }
+    }
+
+    /// As [`Namespace::follow`](crate::Namespace::follow), but blocking for the first reading.
+    pub fn follow(&self) -> Result<Follower, Error> {
+        let inner = self.runtime.block_on(self.inner.follow())?;
+        Ok(Follower { inner, runtime: self.runtime.clone() })
     }
 
     /// As [`Namespace::members`](crate::Namespace::members), but an iterator.
@@ -255,6 +305,21 @@ impl Membership {
     /// Stops the refreshes and leaves the namespace. If that fails, the member still expires.
     pub fn leave(self) -> Result<(), Error> {
         self.runtime.block_on(self.inner.leave())
+    }
+}
+
+impl Follower {
+    /// As [`Follower::handovers`](crate::Follower::handovers), but an iterator.
+    pub fn handovers(&self, address: &str) -> Feed<Handover> {
+        Feed { inner: self.inner.handovers(address), runtime: self.runtime.clone() }
+    }
+}
+
+impl std::ops::Deref for Follower {
+    type Target = crate::Follower;
+
+    fn deref(&self) -> &crate::Follower {
+        &self.inner
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use keyquay_protocol::{Key, Secret, Ttl, Value};
+use keyquay_protocol::{Key, Secret, SigningKey, Ttl, Value};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::gateways::backoff;
+use crate::signed::unix_time;
 use crate::stopwatch::Stopwatch;
 use crate::{Client, Error, random_secret};
 
@@ -154,6 +155,24 @@ impl Renewable for KeptValue {
     }
 }
 
+struct KeptRecord {
+    signing_key: SigningKey,
+    key: Key,
+    value: Value,
+    ttl: Duration,
+}
+
+impl Renewable for KeptRecord {
+    async fn renew(&mut self, client: &Client) -> Result<Duration, Error> {
+        let signed = client.put_signed(&self.signing_key, self.key, &self.value, self.ttl).await?;
+        Ok(Duration::from_secs(signed.expires_at).saturating_sub(unix_time()))
+    }
+
+    async fn withdraw(self, client: &Client) -> Result<(), Error> {
+        client.remove_signed(&self.signing_key, self.key).await.map(drop)
+    }
+}
+
 impl Client {
     /// Puts a value, under a secret of its own, and keeps it there until the [`Lease`] is released
     /// or dropped. If this program dies, the value goes within `ttl`.
@@ -163,8 +182,31 @@ impl Client {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<Lease, Error> {
+        self.keep_removable(key, value, ttl, random_secret()).await
+    }
+
+    /// The same, under a secret of your choice.
+    pub async fn keep_removable(
+        &self,
+        key: impl Into<Key>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+        secret: Secret,
+    ) -> Result<Lease, Error> {
         let (key, value, ttl) = (key.into(), Value::new(value)?, ttl.try_into()?);
-        Lease::start(self, KeptValue { key, value, ttl, secret: random_secret() }).await
+        Lease::start(self, KeptValue { key, value, ttl, secret }).await
+    }
+
+    /// The same for a [signed record](Client::put_signed), which is signed anew at each renewal.
+    pub async fn keep_signed(
+        &self,
+        signing_key: SigningKey,
+        key: impl Into<Key>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<Lease, Error> {
+        let (key, value) = (key.into(), Value::new(value)?);
+        Lease::start(self, KeptRecord { signing_key, key, value, ttl }).await
     }
 }
 

@@ -46,6 +46,7 @@ mod lease;
 mod namespace;
 mod node;
 mod read;
+mod reconnect;
 mod request;
 mod signed;
 mod stopwatch;
@@ -62,9 +63,9 @@ pub use keyquay_protocol::{
     Address, ContentHash, Digest, ErrorCode, Invalid, Key, NodeId, Problem, PublicKey, Secret,
     Signature, SignedRecord, SigningKey, Value,
 };
-pub use keyquay_redir::{Lookup, Member, Members, MembersCursor};
+pub use keyquay_redir::{Lookup, Member, Members, MembersCursor, Registration, Share};
 pub use lease::Lease;
-pub use namespace::{Membership, Namespace};
+pub use namespace::{Follower, Handover, Join, MemberEvent, Membership, Namespace};
 pub use node::{Route, RouteMode, Status};
 pub use read::{Cursor, Entry, Page, Query};
 pub use signed::{Signed, generate_signing_key};

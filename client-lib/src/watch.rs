@@ -1,28 +1,17 @@
-//! Following a key across connections. Each new connection starts with the whole set of values,
-//! which is compared with what the caller has been told, so that only differences are reported.
+//! Following a key.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io::ErrorKind;
 use std::time::Duration;
 
-use futures_util::stream;
-use keyquay_protocol::{Digest, Key, Problem};
-use reqwest::Response;
-use reqwest::header::CONTENT_TYPE;
-use tokio::time::{Instant, sleep};
+use futures_util::TryStreamExt as _;
+use keyquay_protocol::{Digest, Key};
+use tokio::time::Instant;
 
 use crate::encryption::Place;
-use crate::events::Decoder;
-use crate::gateways::backoff;
-use crate::request::{Gateway, Request};
+use crate::events::RawEvent;
+use crate::reconnect::Subject;
+use crate::request::Gateway;
 use crate::{Client, Entry, Error, Feed};
-
-/// A gateway sends something this often even when nothing happens.
-const HEARTBEAT: Duration = Duration::from_secs(15);
-
-/// A gateway lets one watch 10,000 values, and when all are replaced at once it may report the new
-/// before the old have gone.
-const MAX_ENTRIES: usize = 2 * 10_000;
 
 /// Something that happened to a watched key.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,151 +66,9 @@ impl Client {
     /// ```
     pub fn watch(&self, key: impl Into<Key>) -> Feed<Event> {
         let place = self.place(key);
-        let watch = Watch {
-            client: self.clone(),
-            request: Request::read(format!("watch/{}", place.key), self.consistency),
-            place,
-            connection: None,
-            pause: Duration::ZERO,
-            failures: 0,
-            reported: Reported::default(),
-        };
-        Feed::new(stream::unfold(Some(watch), |watch| async {
-            let mut watch = watch?;
-            let event = watch.next().await;
-            let goes_on = event.as_ref().err().is_none_or(Error::is_transient);
-            Some((event, goes_on.then_some(watch)))
-        }))
+        let events = self.follow::<Reported>(format!("watch/{}", place.key));
+        Feed::new(events.try_filter_map(move |event| std::future::ready(Ok(event.opened(&place)))))
     }
-}
-
-struct Watch {
-    client: Client,
-    request: Request,
-    place: Place,
-    connection: Option<Connection>,
-    /// How long to wait before connecting.
-    pause: Duration,
-    /// Connections in a row that failed or did not last.
-    failures: u32,
-    reported: Reported,
-}
-
-impl Watch {
-    async fn next(&mut self) -> Result<Event, Error> {
-        loop {
-            while let Some(event) = self.reported.pending.pop_front() {
-                if let Some(event) = event.opened(&self.place) {
-                    return Ok(event);
-                }
-            }
-            let Some(connection) = &mut self.connection else {
-                self.connect().await.inspect_err(|error| self.back_off(error))?;
-                continue;
-            };
-            match connection.next().await {
-                Ok(event) => self.reported.report(event),
-                Err(error) if error.is_transient() => {
-                    if connection.opened_at.elapsed() > HEARTBEAT {
-                        self.failures = 0;
-                    }
-                    if !error.is_throttling() {
-                        self.client.gateways.pass_over(&connection.gateway);
-                    }
-                    self.connection = None;
-                    self.back_off(&error);
-                }
-                Err(error) => return Err(error),
-            }
-            if self.reported.entries.len() > MAX_ENTRIES {
-                return Err(too_many(self.client.gateways.preferred()));
-            }
-        }
-    }
-
-    async fn connect(&mut self) -> Result<(), Error> {
-        sleep(self.pause).await;
-        let open = |gateway| Connection::open(gateway, &self.request, self.client.timeout);
-        let (connection, entries) = self.client.with_failover(open).await?;
-        self.connection = Some(connection);
-        self.reported.catch_up(entries);
-        Ok(())
-    }
-
-    fn back_off(&mut self, error: &Error) {
-        self.pause = error.retry_after().unwrap_or_default() + backoff(self.failures);
-        self.failures = self.failures.saturating_add(1);
-    }
-}
-
-struct Connection {
-    gateway: Gateway,
-    response: Response,
-    decoder: Decoder,
-    opened_at: Instant,
-    /// After this long without even a heartbeat, the connection is taken for dead.
-    longest_silence: Duration,
-}
-
-impl Connection {
-    /// Connects, and reads the values that the key has now.
-    async fn open(
-        gateway: &Gateway,
-        request: &Request,
-        timeout: Duration,
-    ) -> Result<(Self, Vec<Entry>), Error> {
-        let response = gateway.within(timeout, gateway.open(request)).await?;
-        let kind = response.headers().get(CONTENT_TYPE);
-        if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
-            return Err(gateway.bad_reply("its reply is not a stream of events"));
-        }
-        let mut connection = Self {
-            gateway: gateway.clone(),
-            response,
-            decoder: Decoder::default(),
-            opened_at: Instant::now(),
-            longest_silence: HEARTBEAT + timeout,
-        };
-        let mut entries = Vec::new();
-        while entries.len() <= MAX_ENTRIES {
-            match connection.next().await? {
-                Event::Put(entry) => entries.push(entry),
-                Event::Ready => return Ok((connection, entries)),
-                _ => return Err(gateway.bad_reply("it reported a change before it was ready")),
-            }
-        }
-        Err(too_many(gateway))
-    }
-
-    async fn next(&mut self) -> Result<Event, Error> {
-        let gateway = &self.gateway;
-        loop {
-            while let Some(event) = self.decoder.pop() {
-                let entry = || gateway.parse(&event.data).map(Entry::from_json);
-                return match &event.name[..] {
-                    b"put" => entry().map(Event::Put),
-                    b"ready" => Ok(Event::Ready),
-                    b"remove" => entry().map(Event::Remove),
-                    b"expire" => entry().map(Event::Expire),
-                    b"error" => {
-                        let problem: Problem = gateway.parse(&event.data)?;
-                        Err(Error::Refused { problem, retry_after: event.retry })
-                    }
-                    // A later release may send other kinds.
-                    _ => continue,
-                };
-            }
-            let chunk =
-                async { self.response.chunk().await.map_err(|error| gateway.broken(error)) };
-            let chunk = gateway.within(self.longest_silence, chunk).await?;
-            let chunk = chunk.ok_or_else(|| gateway.no_reply(ErrorKind::UnexpectedEof))?;
-            self.decoder.feed(&chunk).map_err(|oversized| gateway.bad_reply(oversized))?;
-        }
-    }
-}
-
-fn too_many(gateway: &Gateway) -> Error {
-    gateway.bad_reply(format!("it sent over {MAX_ENTRIES} values to watch"))
 }
 
 /// The hashes of an entry's value and secret.
@@ -231,7 +78,6 @@ fn identity(entry: &Entry) -> Identity {
     (entry.value.digest(), entry.secret_hash)
 }
 
-/// The key as the caller will believe it to be, once it has read the pending events.
 #[derive(Default)]
 struct Reported {
     /// Each with the time at which it was to expire when first seen.
@@ -240,8 +86,28 @@ struct Reported {
     pending: VecDeque<Event>,
 }
 
-impl Reported {
-    /// Passes `event` on if it is news.
+impl Subject for Reported {
+    type Event = Event;
+    type Item = Entry;
+
+    /// A gateway lets one watch 10,000 values, and when all are replaced at once it may report the
+    /// new before the old have gone.
+    const LIMIT: (usize, &'static str) = (2 * 10_000, "values");
+
+    fn read(gateway: &Gateway, event: &RawEvent) -> Result<Option<Event>, Error> {
+        let kind = match &event.name[..] {
+            b"put" => Event::Put,
+            b"remove" => Event::Remove,
+            b"expire" => Event::Expire,
+            _ => return Ok(None),
+        };
+        Ok(Some(kind(Entry::from_json(gateway.parse(&event.data)?))))
+    }
+
+    fn added_by(event: Event) -> Option<Entry> {
+        if let Event::Put(entry) = event { Some(entry) } else { None }
+    }
+
     fn report(&mut self, event: Event) {
         let is_news = match &event {
             Event::Put(entry) => {
@@ -269,6 +135,14 @@ impl Reported {
             }
         }));
         self.report(Event::Ready);
+    }
+
+    fn next_pending(&mut self) -> Option<Event> {
+        self.pending.pop_front()
+    }
+
+    fn count(&self) -> usize {
+        self.entries.len()
     }
 }
 

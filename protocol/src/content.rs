@@ -85,7 +85,7 @@ pub struct Secret(Vec<u8>);
 
 impl Secret {
     /// The longest secret.
-    pub const MAX_BYTES: usize = 40;
+    pub const MAX_BYTES: usize = 1024;
 
     /// Copies `bytes`, unless there are too many.
     pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, Invalid> {

@@ -25,7 +25,7 @@ pub use content::{Secret, Value};
 pub use group::{Grant, GroupRecord};
 pub use invalid::Invalid;
 pub use key::{ContentHash, Digest, Key, NodeId};
-pub use namespace::{Address, Namespace};
+pub use namespace::{Address, Namespace, Weight};
 pub use problem::{ErrorCode, Problem};
 pub use signed::{PublicKey, Signature, SignedRecord, SigningKey};
 pub use ttl::{Ttl, parse_duration};

@@ -1,5 +1,6 @@
 //! Checks lookups against brute force, and counts what joins and lookups cost, for 1 to 32,768
-//! members in a table in memory. Then counts what false members make a join store.
+//! members in a table in memory. Then compares ids that lie close together with hashed ones, and
+//! counts what false members make a join store.
 //!
 //!     cargo run --release -p keyquay-redir --example measure
 
@@ -9,9 +10,11 @@ mod model;
 mod table;
 
 use std::process::ExitCode;
+use std::time::Instant;
 
 use keyquay_redir::Key;
-use model::{Model, Stored};
+use model::{Model, Stored, numbered};
+use table::State;
 
 const TREES_A_SIZE: u64 = 4;
 const LOOKUPS_A_TREE: usize = 2000;
@@ -53,8 +56,25 @@ fn main() -> ExitCode {
         );
         all_right &= wrong == 0 && lookup_gets <= 1.5;
     }
+    all_right &= close_ids_cost_little();
     all_right &= false_members_cost_little();
     if all_right { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn close_ids_cost_little() -> bool {
+    println!("\n| 5,000 members | Gets | Puts | Entries read | Time |\n|---|--:|--:|--:|--:|");
+    let hashed = (1..=5000).map(|number: usize| Key::hash(number.to_string())).collect();
+    let close = (1..=5000).map(numbered).collect();
+    let cases: [(_, Vec<_>); 2] = [("Hashed ids", hashed), ("The ids 1 to 5,000", close)];
+    let [hashed, close] = cases.map(|(name, ids)| {
+        let (mut model, began) = (Model::new(0, 10), Instant::now());
+        model.join_find_and_leave(&ids);
+        let (time, State { gets, puts, entries_read, .. }) =
+            (began.elapsed(), &*model.table.state());
+        println!("| {name} | {gets} | {puts} | {entries_read} | {time:.2?} |");
+        time
+    });
+    close <= 20 * hashed
 }
 
 fn false_members_cost_little() -> bool {

@@ -24,34 +24,35 @@ const KEY_BITS: usize = 160;
 /// The bottom level has at least this many tree nodes, so that each holds few members.
 const MIN_BOTTOM_NODES: u32 = 4096;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Geometry {
     branching: u16,
+    deepest: Level,
 }
 
 impl Geometry {
-    pub(crate) const DEFAULT: Self = Self { branching: 10 };
+    pub(crate) const DEFAULT: Self = Self { branching: 10, deepest: 48 };
 
     pub(crate) fn new(branching: u16) -> Result<Self, Invalid> {
         if !(2..=256).contains(&branching) {
             return Err(Invalid::Malformed { field: "branching", expected: "2 to 256" });
         }
-        Ok(Self { branching })
+        let (mut deepest, mut rest) = (0, widen(LAST_KEY));
+        while rest >= Wide::from(branching) {
+            rest /= Wide::from(branching);
+            deepest += 1;
+        }
+        Ok(Self { branching, deepest })
     }
 
-    /// The level that holds every member. No join goes below it, and no lookup starts below it.
+    /// The level that holds every member, unless it is crowded. No lookup starts below it.
     pub(crate) fn bottom(self) -> Level {
         (MIN_BOTTOM_NODES - 1).ilog(self.branching.into()) as Level + 1
     }
 
     /// The first level at which no two ids can share an interval. No walk goes below it.
     pub(crate) fn deepest(self) -> Level {
-        let (mut level, mut rest) = (0, widen(LAST_KEY));
-        while rest >= Wide::from(self.branching) {
-            rest /= Wide::from(self.branching);
-            level += 1;
-        }
-        level
+        self.deepest
     }
 
     /// The table's key for the tree node at `level` that covers `id`.
@@ -71,6 +72,13 @@ impl Geometry {
     /// The ids that share an interval with `id` at `level`.
     pub(crate) fn interval(self, level: Level, id: Key) -> Span {
         self.node(level + 1, id)
+    }
+
+    /// The deepest level, from `level` on, at which one tree node covers all of `ids`.
+    pub(crate) fn tightest(self, level: Level, ids: &Span) -> Level {
+        let covers = |level: &Level| self.node(*level, *ids.start()).contains(ids.end());
+        let levels = Vec::from_iter(level + 1..=self.deepest());
+        level + levels.partition_point(covers) as Level
     }
 
     fn nodes_in(self, level: Level) -> Wide {
@@ -144,6 +152,7 @@ mod tests {
 
     #[test]
     fn a_tree_must_branch() {
+        assert_eq!(Geometry::new(10).unwrap(), Geometry::DEFAULT);
         assert_eq!(Geometry::new(1).unwrap_err().to_string(), "branching must be 2 to 256");
     }
 }

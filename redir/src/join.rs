@@ -1,5 +1,7 @@
 //! Joining and refreshing, by which a member makes the invariant true for itself at every level.
 
+use std::time::Duration;
+
 use keyquay_protocol::{Digest, Key, Ttl};
 
 use crate::geometry::{self, Level, Span};
@@ -15,6 +17,9 @@ const EDGES_AN_END: usize = 2;
 
 /// The same, just above the bottom, where there are the most intervals for pointers to outlast.
 const LOWEST_EDGES_AN_END: usize = 4;
+
+/// Enough for a million consecutive ids, and all that invented crowds can make a joiner put.
+const MAX_OVERFLOWS: usize = 6;
 
 impl Tree {
     /// Joins the namespace for `ttl`, or stays in it, and gives the TTL that the table granted.
@@ -35,32 +40,51 @@ impl Tree {
                 survey.fetch(level, id).await?;
             }
         }
+        let overflows = survey.overflows(id).await?;
 
         // From the bottom up, so that other joiners do not find this one lacking.
         let (mut writer, mut granted) = (Writer::new(table), ttl);
         for level in (0..=bottom).rev() {
-            let key = self.node_key(level, id);
-            if let Some(inner) = survey.between_edges(level, id).filter(|_| level < bottom) {
+            let (mut home, mut leads) = (level, Vec::new());
+            if level == bottom && !overflows.is_empty() {
+                for &deeper in &overflows {
+                    let pointer =
+                        Pointer::Overflow(deeper, *self.geometry.node(deeper, id).start());
+                    let is_there = (survey.fetched(home, id).overflows_of(id))
+                        .any(|(level, life)| level == deeper && life >= nearly(ttl));
+                    leads.push((self.node_key(home, id), pointer, is_there));
+                    home = deeper;
+                }
+            } else if let Some(ids) = survey.ids_to_point_to(level, id) {
                 // Sharing a fresh pointer spares the root a put for every member.
-                let nearly_as_long = granted.as_duration() * 9 / 10;
                 let node = survey.fetched(level, id);
-                if !node.pointers_lasting(nearly_as_long).any(|ids| ids.contains(&id)) {
-                    granted = granted.min(writer.point(key, Pointer::Down(inner), ttl).await?);
+                if !node.pointers_lasting(nearly(granted)).any(|ids| ids.contains(&id)) {
+                    let key = self.node_key(level, id);
+                    granted = granted.min(writer.point(key, Pointer::Down(ids), ttl).await?);
                 }
                 continue;
+            } else if lacking[usize::from(level)] {
+                leads.push((self.node_key(level, id), Pointer::Up, false));
             }
-            // A pointer up must be there before the member's entry, and must not expire before it.
-            let must_point_up = lacking[usize::from(level)];
-            if must_point_up {
-                writer.point(key, Pointer::Up, ttl).await?;
+
+            // These must be there before the member's entry, and must not expire before it: without
+            // a pointer up it hides others, and without an overflow its leave would miss it.
+            for (key, pointer, _) in leads.iter().filter(|(.., is_there)| !is_there) {
+                writer.point(*key, pointer.clone(), ttl).await?;
             }
+            let key = self.node_key(home, id);
             granted = granted.min(writer.put(key, member.value(), secret_hash, ttl).await?);
-            if must_point_up {
-                writer.point(key, Pointer::Up, ttl).await?;
+            for (key, pointer, _) in leads {
+                writer.point(key, pointer, ttl).await?;
             }
         }
         Ok(granted)
     }
+}
+
+/// A pointer that lasts this long is as good as a new one.
+fn nearly(ttl: Ttl) -> Duration {
+    ttl.as_duration() * 9 / 10
 }
 
 impl<T: Table> Survey<'_, T> {
@@ -84,6 +108,34 @@ impl<T: Table> Survey<'_, T> {
         }
         let here = &self.fetch(level, joiner.0).await?.members;
         Ok(above.iter().any(|(id, claim, time)| !here.keeps(*id, claim, *time)))
+    }
+
+    /// The levels below the bottom by which `id` gets past crowds. The last is the one to hold it.
+    async fn overflows(&mut self, id: Key) -> Result<Vec<Level>, Error<T::Error>> {
+        let geometry = self.tree.geometry;
+        let (mut level, mut overflows) = (geometry.bottom(), Vec::new());
+        // A crowd shows in the level above, and most joins are spared this get.
+        if self.seen.ids(geometry.node(level, id)).all(|other| other == id) {
+            return Ok(overflows);
+        }
+        while let Some(crowd) = self.fetch(level, id).await?.crowd(id)
+            && overflows.len() < MAX_OVERFLOWS
+        {
+            level = geometry.tightest(level + 1, &crowd);
+            overflows.push(level);
+        }
+        Ok(overflows)
+    }
+
+    /// The ids of the pointer that `id` is to put at `level`, unless it is to put itself.
+    fn ids_to_point_to(&self, level: Level, id: Key) -> Option<Span> {
+        if level == self.tree.geometry.bottom() {
+            return None;
+        }
+        // Ids that come in order are each an edge in their turn, and would all put themselves.
+        let crowd = || self.fetched(level, id).crowd(id);
+        (self.between_edges(level, id))
+            .or_else(|| crowd().map(|_| self.tree.geometry.interval(level, id)))
     }
 
     /// The ids between the edges of the interval of `id`, if `id` is one of them.

@@ -1,12 +1,13 @@
 //! Leaving. Only a member puts its own entries, so once it has removed them it is gone.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use keyquay_protocol::{Key, Secret, Ttl};
 
 use crate::geometry::{Level, Span};
 use crate::pointer::Pointer;
-use crate::roster::until_refresh;
+use crate::roster::{Claim, until_refresh};
 use crate::survey::Survey;
 use crate::writer::Writer;
 use crate::{Error, Registration, Table, Tree};
@@ -22,16 +23,7 @@ impl Tree {
     ) -> Result<bool, Error<T::Error>> {
         let (id, claim) = (member.id(), member.claim(Some(secret.digest())));
         let mut survey = Survey::new(self, table);
-        let (mut held_at, mut last) = (Vec::new(), 0);
-        // Plain ReDiR may have put it below the bottom.
-        for level in 0..=self.geometry.deepest() {
-            let members = &survey.fetch(level, id).await?.members;
-            held_at.extend(members.life_of(id, &claim).map(|_| level));
-            last = level;
-            if members.is_empty() && level >= self.geometry.bottom() {
-                break;
-            }
-        }
+        let (held_at, last) = survey.find(0, id, &claim).await?;
         let Some(life) = survey.seen.life_of(id, &claim) else { return Ok(false) };
 
         let mut writer = Writer::new(table);
@@ -48,9 +40,43 @@ impl Tree {
         }
         Ok(true)
     }
+
+    /// Whether `member` is at the bottom or below it, as it is from the first write of its join.
+    pub(crate) async fn holds<T: Table>(
+        &self,
+        table: &T,
+        member: &Registration,
+        secret: &Secret,
+    ) -> Result<bool, Error<T::Error>> {
+        let (mut survey, claim) = (Survey::new(self, table), member.claim(Some(secret.digest())));
+        Ok(!survey.find(self.geometry.bottom(), member.id(), &claim).await?.0.is_empty())
+    }
 }
 
 impl<T: Table> Survey<'_, T> {
+    /// The levels from `first` on that hold a claim, and the level down to which none was skipped.
+    async fn find(
+        &mut self,
+        first: Level,
+        id: Key,
+        claim: &Claim,
+    ) -> Result<(Vec<Level>, Level), Error<T::Error>> {
+        let geometry = self.tree.geometry;
+        let (mut held_at, mut last, mut to_read) = (Vec::new(), first, BTreeSet::from([first]));
+        while let Some(level) = to_read.pop_first() {
+            let node = self.fetch(level, id).await?;
+            held_at.extend(node.members.life_of(id, claim).map(|_| level));
+            to_read.extend(node.overflows_of(id).map(|(deeper, _)| deeper));
+            // Plain ReDiR may have put it below the bottom.
+            let goes_on = level < geometry.bottom() || !node.members.is_empty();
+            if level == last && goes_on && level < geometry.deepest() {
+                last += 1;
+                to_read.insert(last);
+            }
+        }
+        Ok((held_at, last))
+    }
+
     /// The span of the other members in the interval of `id`, if the tree node at `level` neither
     /// holds nor points to one of them. Plain ReDiR puts no pointers, and counts on the members at
     /// an interval's ends to lead to the rest, so one that leaves must put a pointer in its place.

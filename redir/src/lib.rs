@@ -10,9 +10,10 @@
 //! # The invariant
 //!
 //! A tree node covers a span of ids, cut into equal intervals. **At every level down to a fixed
-//! bottom, a member's tree node holds either the member or a pointer down to it.** The bottom holds
-//! every member. Above it, the few at each end of an interval, its *edges*, put themselves, and
-//! those between share a pointer.
+//! bottom, a member's tree node holds either the member or a pointer down to it.** Above the bottom,
+//! the few at each end of an interval, its *edges*, put themselves, and those between share a
+//! pointer. The bottom holds every member, but for those that find a crowd there. They *overflow*
+//! into a tree node that is deep enough to tell them apart, and share a pointer straight to it.
 //!
 //! Each member sees to this for itself, whenever it joins or refreshes. Nobody else can remove its
 //! entries, and nobody at all a pointer, so nothing that its neighbours do can hide it. Nor does
@@ -43,6 +44,8 @@
 //!
 //! With Keyquay as the table, use `keyquay-client`, which also does the refreshing.
 
+mod circle;
+mod content;
 mod geometry;
 mod join;
 mod leave;
@@ -54,13 +57,17 @@ mod pointer;
 mod roster;
 mod survey;
 mod table;
+mod tracker;
 mod tree;
 mod walk;
+mod weight;
 mod writer;
 
-pub use keyquay_protocol::{Address, Digest, Invalid, Key, Namespace, Secret, Ttl, Value};
+pub use circle::{Circle, Share};
+pub use keyquay_protocol::{Address, Digest, Invalid, Key, Namespace, Secret, Ttl, Value, Weight};
 pub use lookup::Lookup;
 pub use member::{Member, Registration};
 pub use members::{Members, MembersCursor};
 pub use table::{Entry, Error, Page, Table};
+pub use tracker::{Step, TooLarge, Tracker};
 pub use tree::Tree;

@@ -20,8 +20,8 @@ pub struct Member {
     pub ttl: Duration,
 }
 
-/// Who joins or leaves.
-#[derive(Debug, Clone)]
+/// Who joins or leaves: an address, under one id.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Registration {
     id: Key,
     address: Address,
@@ -36,6 +36,11 @@ impl Registration {
     /// The member's id.
     pub fn id(&self) -> Key {
         self.id
+    }
+
+    /// How to reach it. Anyone may join, so treat it as a stranger's text.
+    pub fn address(&self) -> &Address {
+        &self.address
     }
 
     pub(crate) fn value(&self) -> Value {

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use keyquay_protocol::Key;
 
+use crate::Entry;
+use crate::content::Content;
 use crate::geometry::{Geometry, Level, Span};
 use crate::pointer::Pointer;
 use crate::roster::{Claim, Roster};
-use crate::{Entry, member};
+
+/// So many ids in one interval are a crowd, to which no joiner adds.
+const CROWD: usize = 32;
 
 pub(crate) struct TreeNode {
     geometry: Geometry,
@@ -21,60 +25,73 @@ pub(crate) struct TreeNode {
     /// By the last id of an interval, one span that takes in all its pointers down. However many a
     /// stranger puts, a lookup then goes down once for each interval.
     merged_pointers: BTreeMap<Key, Span>,
+    /// The level and ids of each tree node that this one overflows into, and the pointer's life.
+    pub(crate) overflows: Vec<(Level, Span, Duration)>,
 }
 
 impl TreeNode {
     /// The tree node at `level` that covers `id`, with nothing in it.
     pub(crate) fn new(geometry: Geometry, level: Level, id: Key) -> Self {
         let span = geometry.node(level, id);
-        let (members, points_up, pointers, merged_pointers) = Default::default();
-        Self { geometry, level, span, members, points_up, pointers, merged_pointers }
+        let (members, points_up, pointers, merged_pointers, overflows) = Default::default();
+        Self { geometry, level, span, members, points_up, pointers, merged_pointers, overflows }
     }
 
     pub(crate) fn add(&mut self, Entry { value, secret_hash, ttl }: Entry) {
-        if let Some((id, address)) = member::decode(&value) {
-            if self.span.contains(&id) {
+        match Content::read(self.geometry, (self.level, &self.span), &value, secret_hash) {
+            Some(Content::Member(id, address)) => {
                 self.members.insert(id, Claim { address, secret_hash }, ttl);
             }
-            return;
-        }
-        // Whoever has its secret could remove a pointer from under a member.
-        match Pointer::decode(&value).filter(|_| secret_hash.is_none()) {
-            Some(Pointer::Down(ids)) => self.add_pointer_down(ids, ttl),
-            Some(Pointer::Up) => self.points_up = true,
+            Some(Content::Pointer(Pointer::Down(ids))) => {
+                let (first, last) = (*ids.start(), *ids.end());
+                let interval = self.geometry.interval(self.level, first);
+                let merged = self.merged_pointers.entry(*interval.end()).or_insert(first..=last);
+                *merged = first.min(*merged.start())..=last.max(*merged.end());
+                self.pointers.push((ids, ttl));
+            }
+            Some(Content::Pointer(Pointer::Up)) => self.points_up = true,
+            Some(Content::Pointer(Pointer::Overflow(level, id))) => {
+                self.overflows.push((level, self.geometry.node(level, id), ttl));
+            }
             None => {}
         }
     }
 
-    fn add_pointer_down(&mut self, ids: Span, ttl: Duration) {
-        let (first, last) = (*ids.start(), *ids.end());
-        let interval = self.geometry.interval(self.level, first);
-        // An interval of one id has no level below it.
-        if self.span.contains(&first)
-            && interval.contains(&last)
-            && interval.start() != interval.end()
-        {
-            let merged = self.merged_pointers.entry(*interval.end()).or_insert(first..=last);
-            *merged = first.min(*merged.start())..=last.max(*merged.end());
-            self.pointers.push((ids, ttl));
-        }
-    }
-
-    /// The pointers down that will last for `time`.
+    /// The ids of the pointers down and of the overflows that will last for `time`.
     pub(crate) fn pointers_lasting(&self, time: Duration) -> impl Iterator<Item = &Span> {
-        self.pointers.iter().filter(move |(_, ttl)| *ttl >= time).map(|(ids, _)| ids)
+        let overflows = self.overflows.iter().map(|(_, ids, ttl)| (ids, ttl));
+        let pointers = self.pointers.iter().map(|(ids, ttl)| (ids, ttl)).chain(overflows);
+        pointers.filter(move |(_, ttl)| **ttl >= time).map(|(ids, _)| ids)
     }
 
-    /// Where the next level may hold members at or above `from` that this one lacks: in order, the
-    /// lowest such id of each interval.
-    pub(crate) fn ways_down(&self, from: Key) -> Vec<Key> {
+    /// The levels into which `id` may have overflowed, and for how long each is pointed to.
+    pub(crate) fn overflows_of(&self, id: Key) -> impl Iterator<Item = (Level, Duration)> {
+        let covering = self.overflows.iter().filter(move |(_, ids, _)| ids.contains(&id));
+        covering.map(|(level, _, ttl)| (*level, *ttl))
+    }
+
+    /// The span of `id` and the others in its interval, if those are a crowd.
+    pub(crate) fn crowd(&self, id: Key) -> Option<Span> {
+        let interval = self.geometry.interval(self.level, id);
+        let others = || self.members.ids(interval.clone()).filter(|other| *other != id);
+        others().nth(CROWD - 1)?;
+        Some(others().next()?.min(id)..=others().next_back()?.max(id))
+    }
+
+    /// Where lower levels may hold members at or above `from` that this one lacks: the
+    /// lowest such id of each tree node, and its level.
+    pub(crate) fn ways_down(&self, from: Key) -> impl Iterator<Item = (Key, Level)> {
         let interval = self.geometry.interval(self.level, from);
         // Plain ReDiR has no pointers. There, two members imply one to the ids between them.
         let is_between = self.members.at_or_above(from) != Some(from)
             && self.members.surrounds(from, interval.clone());
         let pointed_to = (self.merged_pointers.range(from..))
-            .filter(|(end, ids)| *ids.end() >= from && !(is_between && *end == interval.end()))
-            .map(|(_, ids)| from.max(*ids.start()));
-        is_between.then_some(from).into_iter().chain(pointed_to).collect()
+            .filter(move |(end, ids)| *ids.end() >= from && !(is_between && *end == interval.end()))
+            .map(move |(_, ids)| from.max(*ids.start()));
+        let overflowed = (self.overflows.iter())
+            .filter(move |(_, ids, _)| *ids.end() >= from)
+            .map(move |(level, ids, _)| (from.max(*ids.start()), *level));
+        let next_level = is_between.then_some(from).into_iter().chain(pointed_to);
+        next_level.map(|id| (id, self.level + 1)).chain(overflowed)
     }
 }

@@ -24,6 +24,9 @@ const MAX_READ_BYTES: usize = 8 << 20;
 /// Counted for each entry besides its value, so that tiny ones are not free.
 const ENTRY_OVERHEAD_BYTES: usize = 128;
 
+/// Counted for each overflow, which every walk past it has to look at. That allows 2,048.
+const OVERFLOW_BYTES: usize = 4 << 10;
+
 pub(crate) struct Survey<'a, T> {
     pub(crate) tree: &'a Tree,
     table: &'a T,
@@ -63,6 +66,10 @@ impl<'a, T: Table> Survey<'a, T> {
         if !self.nodes.contains_key(&key) {
             let node = self.read(key, TreeNode::new(self.tree.geometry, level, id)).await?;
             self.vacant_nodes += usize::from(node.members.is_empty());
+            self.read_bytes += node.overflows.len() * OVERFLOW_BYTES;
+            if self.read_bytes > MAX_READ_BYTES && !node.overflows.is_empty() {
+                return Err(Error::Flooded);
+            }
             self.seen.merge(&node.members);
             self.nodes.insert(key, node);
         }

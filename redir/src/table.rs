@@ -14,6 +14,12 @@ pub trait Table: Sync {
     /// Where the next page of a get starts.
     type Cursor: Send;
 
+    /// How many ids of one address may join or leave at the same time. At least 1.
+    const OPERATIONS_AT_ONCE: usize = 1;
+
+    /// Tells a table that accounts for memory that no page which it has given is held any longer.
+    fn forget_pages(&self) {}
+
     /// Reads a page of the entries under `key`: the first, or the one at `cursor`.
     fn get(
         &self,

@@ -39,6 +39,16 @@ impl Tree {
         Self { first_level: level, ..self }
     }
 
+    /// The namespace's name.
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    /// Whether the branching factor is 10.
+    pub fn has_usual_branching(&self) -> bool {
+        self.geometry == Geometry::DEFAULT
+    }
+
     pub(crate) fn node_key(&self, level: Level, id: Key) -> Key {
         self.geometry.node_key(&self.namespace, level, id)
     }

@@ -1,6 +1,8 @@
 //! The walk to a key's successor: up until a tree node can answer, and then down wherever that may
 //! lack a closer member. It never turns up again, so it cannot loop.
 
+use std::collections::BTreeSet;
+
 use keyquay_protocol::Key;
 
 use crate::geometry::Level;
@@ -20,13 +22,13 @@ impl<T: Table> Survey<'_, T> {
             top -= 1;
         }
 
-        let (mut finish, mut to_visit) = (top, vec![(top, key)]);
-        while let Some((level, from)) = to_visit.pop() {
+        let (mut finish, mut to_visit) = (top, BTreeSet::from([(key, top)]));
+        while let Some((from, level)) = to_visit.pop_first() {
             if self.seen.at_or_above(key).is_some_and(|closest| closest < from) {
                 break;
             }
-            let ways_down = self.fetch(level, from).await?.ways_down(from);
-            to_visit.extend(ways_down.into_iter().rev().map(|from| (level + 1, from)));
+            // Each is at a higher id or a deeper level, so none has been visited.
+            to_visit.extend(self.fetch(level, from).await?.ways_down(from));
             if top == start && from == key {
                 finish = level;
             }

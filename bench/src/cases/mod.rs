@@ -2,6 +2,7 @@
 
 mod churn;
 mod compare;
+mod fleet;
 mod floods;
 mod idle;
 mod join;
@@ -39,6 +40,8 @@ pub(crate) enum Case {
     Pages(pages::Options),
     /// Memory for each idle watcher, and the delay from put to event
     Watchers(watchers::Options),
+    /// What a thousand watchers of a namespace cost, and the delay from join to event
+    Fleet(fleet::Options),
     /// Millions of puts, each read back, while a ring's nodes are killed in turn
     Soak(soak::Options),
 }
@@ -55,6 +58,7 @@ impl Case {
             Self::Scale(options) => scale::run(rig, &options).await,
             Self::Pages(options) => pages::run(rig, &options).await,
             Self::Watchers(options) => watchers::run(rig, &options).await,
+            Self::Fleet(options) => fleet::run(rig, &options).await,
             Self::Soak(options) => soak::run(rig, &options).await,
         }
     }

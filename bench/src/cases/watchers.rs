@@ -20,7 +20,7 @@ const FIRST_CLIENT: Ipv4Addr = Ipv4Addr::new(127, 1, 0, 1);
 const WATCHERS_PER_CLIENT: u32 = 100;
 
 /// Few enough not to overflow the listener's backlog.
-const OPENED_AT_ONCE: usize = 32;
+pub(super) const OPENED_AT_ONCE: usize = 32;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -73,9 +73,12 @@ fn key(number: u32) -> String {
     format!("watched-{number}")
 }
 
+pub(super) fn client_of(watcher: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(FIRST_CLIENT.to_bits() + watcher / WATCHERS_PER_CLIENT)
+}
+
 async fn watch(port: u16, number: u32) -> Result<Connection> {
-    let client = Ipv4Addr::from_bits(FIRST_CLIENT.to_bits() + number / WATCHERS_PER_CLIENT);
-    let mut watcher = Connection::open_from(client, port).await?;
+    let mut watcher = Connection::open_from(client_of(number), port).await?;
     watcher.write(&http::get(&format!("/v1/watch/{}", key(number)))).await?;
     watcher.hear("event: ready").await.with_context(|| format!("watcher {number} was refused"))?;
     Ok(watcher)

@@ -102,3 +102,8 @@ reply! {
         pub degraded: bool,
     }
 }
+
+reply! {
+    /// The data of a `ready` event, which `EventSource` would drop if it had none.
+    pub struct Ready {}
+}

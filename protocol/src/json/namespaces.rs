@@ -1,7 +1,9 @@
 //! Bodies of the routes for namespaces.
 
+use std::collections::BTreeMap;
+
 use super::{reply, request};
-use crate::{Address, Key, Ttl};
+use crate::{Address, Digest, Key, Ttl, Weight};
 
 request! {
     /// A host that joins a namespace, or stays in it.
@@ -10,6 +12,8 @@ request! {
         pub address: Address,
         /// Its id, written as a key is; the SHA-1 of the address if absent.
         pub id: Option<String>,
+        /// Instead of `id`: under how many ids, derived from the address, it joins; 1 if absent.
+        pub weight: Option<Weight>,
         /// How long it stays without a refresh; 60 seconds if absent.
         pub ttl: Option<Ttl>,
         /// The secret that refreshes and leaves, as text; made up if absent.
@@ -23,7 +27,7 @@ request! {
 reply! {
     /// A membership.
     pub struct JoinReply {
-        /// The member's id.
+        /// The member's id, or the first of them.
         pub id: Key,
         /// The seconds granted.
         pub ttl: u32,
@@ -43,6 +47,8 @@ request! {
         pub address: Address,
         /// The id it joined with, if it gave one.
         pub id: Option<String>,
+        /// The weight it joined with. All its ids are removed even if this is absent.
+        pub weight: Option<Weight>,
         /// The secret it joined with, as text.
         pub secret: Option<String>,
         /// The secret, as base64.
@@ -90,5 +96,37 @@ reply! {
         pub cursor: Option<String>,
         /// No majority could be reached.
         pub degraded: bool,
+    }
+}
+
+reply! {
+    /// A member that has joined or left, in an event.
+    pub struct MemberEvent {
+        /// Its id.
+        pub id: Key,
+        /// How to reach it.
+        pub address: Address,
+    }
+}
+
+reply! {
+    /// The addresses of a namespace's members.
+    pub struct AddressesReply {
+        /// Each once, and sorted.
+        pub addresses: Vec<Address>,
+        /// A digest of them, for `after`.
+        pub version: Digest,
+        /// No majority could be reached.
+        pub degraded: bool,
+    }
+}
+
+reply! {
+    /// The same addresses, as Prometheus's HTTP service discovery reads them.
+    pub struct TargetGroup {
+        /// Each once, and sorted.
+        pub targets: Vec<Address>,
+        /// The namespace's name, as `__meta_keyquay_namespace`.
+        pub labels: BTreeMap<String, String>,
     }
 }

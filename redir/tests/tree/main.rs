@@ -2,13 +2,16 @@
 
 mod answers;
 mod checks;
+mod close_ids;
 mod crashes;
 mod interleavings;
 mod junk;
 mod model;
 mod plain;
 mod table;
+mod tracking;
 mod upkeep;
+mod weights;
 
 use keyquay_redir::Key;
 

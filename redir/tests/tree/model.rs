@@ -36,6 +36,11 @@ pub(crate) fn registration(id: Key) -> Registration {
     Registration::new(format!("host-{id:.8}").parse().expect("it is short enough"), Some(id))
 }
 
+/// The id that is this number.
+pub(crate) fn numbered(number: usize) -> Key {
+    Key::from(format!("{number:040x}"))
+}
+
 /// The value that stands for a member.
 pub(crate) fn entry(id: Key, address: &str) -> Value {
     Value::new([&[1], &id.as_bytes()[..], address.as_bytes()].concat()).expect("it is short enough")
@@ -119,6 +124,14 @@ impl Model {
     pub(crate) fn leave(&mut self, id: Key) {
         let member = self.members.remove(&id).expect("it is a member");
         assert_eq!(run(self.tree().leave(&self.table, &member, &secret_of(id))), Ok(true));
+    }
+
+    /// All of `ids` join, then each is looked up, and then all leave.
+    pub(crate) fn join_find_and_leave(&mut self, ids: &[Key]) {
+        ids.iter().for_each(|id| self.join(*id));
+        let tree = self.tree();
+        assert!(ids.iter().all(|id| self.finds(&tree, *id)));
+        ids.iter().for_each(|id| self.leave(*id));
     }
 
     /// One leave for every three joins, until there are `size` members.

@@ -19,7 +19,7 @@ fn index(level: u8, id: Key) -> u32 {
 
 /// A tree in which each member has gone down until it was alone, and each tree node on the way
 /// holds the lowest and highest member of each interval. They stay for a week.
-fn plain_tree(seed: u64, size: usize) -> Model {
+pub(crate) fn plain_tree(seed: u64, size: usize) -> Model {
     let mut model = Model::new(seed, 4);
     let random_id = |_| {
         // Every other id is so close to the others that it goes below the bottom.

@@ -41,7 +41,7 @@ pub use model::{
 };
 pub use node::{Node, Stopped};
 pub use service::{
-    Caller, Claim, Entry, Event, Export, Found, GroupPage, GroupQuery, OperatorError, Page, Put,
-    Query, Remove, Removed, Service, Stored, Until, Watch,
+    Caller, Claim, Entry, Event, Export, Found, GroupPage, GroupQuery, OperatorError, Page, Permit,
+    Put, Query, Remove, Removed, Service, Stored, Until, Watch, WatchSet,
 };
 pub use wire::{Notice, Reply, Request};

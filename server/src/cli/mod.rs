@@ -44,6 +44,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let (complaint, code) = match parse().map(run) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(ref error)) if let Some(client::Exit(code)) = error.downcast_ref() => {
+            return ExitCode::from(*code);
+        }
         Ok(Err(error)) => (format!("error: {error:#}"), ExitCode::FAILURE),
         Err(error) if is_help(&error) => error.exit(),
         Err(error) => (in_one_line(&error), ExitCode::from(2)),

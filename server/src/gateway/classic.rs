@@ -95,7 +95,7 @@ impl<'a> Classic<'a> {
         secret: &[u8],
         ttl_secs: i64,
     ) -> Result<(), Failure> {
-        let (value, secret_hash) = (small_value(value)?, Some(Secret::new(secret)?.digest()));
+        let (value, secret_hash) = (small_value(value)?, Some(self::secret(secret)?.digest()));
         let Some(ttl) = ttl(ttl_secs) else { return Ok(()) };
         let put = || Put { key, value: value.clone(), ttl, secret_hash };
         outlast_removes(
@@ -113,7 +113,7 @@ impl<'a> Classic<'a> {
         secret: &[u8],
         ttl_secs: i64,
     ) -> Result<(), Failure> {
-        let secret_hash = Secret::new(secret)?.digest();
+        let secret_hash = self::secret(secret)?.digest();
         let remove = Remove { key, value_hash, secret_hash, block_for: ttl(ttl_secs) };
         self.session.node().remove(&self.caller, remove).await?;
         Ok(())
@@ -178,6 +178,20 @@ pub(crate) fn digest(field: &'static str, bytes: &[u8]) -> Result<Digest, Invali
 /// `None` for zero or less, which is no error and stores nothing.
 pub(crate) fn ttl(seconds: i64) -> Option<Ttl> {
     Ttl::from_secs(seconds.try_into().ok()?).ok()
+}
+
+/// The longest secret that the 2005 protocols take.
+pub(super) const MAX_SECRET_BYTES: usize = 40;
+
+pub(super) fn secret(bytes: &[u8]) -> Result<Secret, Invalid> {
+    if bytes.len() > MAX_SECRET_BYTES {
+        return Err(Invalid::TooLarge {
+            field: "secret",
+            bytes: bytes.len(),
+            limit: MAX_SECRET_BYTES,
+        });
+    }
+    Secret::new(bytes)
 }
 
 fn small_value(bytes: &[u8]) -> Result<Value, Invalid> {

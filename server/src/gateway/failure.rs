@@ -9,7 +9,7 @@ use crate::access::Denied;
 use crate::scheduler::Scarce;
 
 /// A refusal, and when it is worth trying again.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Failure {
     pub(crate) problem: Problem,
     retry_after: Option<Duration>,

@@ -24,7 +24,7 @@ use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use futures_util::FutureExt as _;
 use keyquay_node::Node;
-use keyquay_protocol::ErrorCode;
+use keyquay_protocol::{ErrorCode, Key};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt as _};
@@ -32,7 +32,7 @@ use tower::{Service, ServiceExt as _};
 pub(crate) use self::failure::Failure;
 pub(crate) use self::http::dated;
 pub(crate) use self::json::json_response;
-use self::namespaces::Trees;
+use self::namespaces::{Followers, Trees};
 pub(crate) use self::observe::ACCESS_LOG;
 use self::observe::Metrics;
 use self::session::Session;
@@ -47,6 +47,7 @@ pub(crate) struct Gateway {
     access: Arc<Access>,
     draining: CancellationToken,
     trees: Trees,
+    followers: Followers,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) metrics: Metrics,
 }
@@ -59,7 +60,8 @@ impl Gateway {
         scheduler: Arc<Scheduler>,
         draining: CancellationToken,
     ) -> Self {
-        Self { node, access, draining, trees: Trees::default(), scheduler, metrics: Metrics::new() }
+        let (trees, followers) = Default::default();
+        Self { node, access, draining, trees, followers, scheduler, metrics: Metrics::new() }
     }
 
     /// Whether the node should be sent requests, and if not, why.
@@ -71,9 +73,14 @@ impl Gateway {
         self.node.readiness().map_err(|reason| not_ready(reason.to_string()))
     }
 
+    /// The memory that the watchers of a key share, or those of the namespace that it stands for.
+    fn watched_bytes(&self, key: Key) -> usize {
+        self.node.watched_bytes(key) + self.followers.bytes_of(&self.node, key)
+    }
+
     /// Keeps the memory of watched keys charged to their watchers, until `stop`.
     pub(crate) async fn charge_watchers(self, stop: CancellationToken) {
-        let following = self.scheduler.follow_watched_keys(|key| self.node.watched_bytes(key));
+        let following = self.scheduler.follow_watched_keys(|key| self.watched_bytes(key));
         stop.run_until_cancelled(following).await;
     }
 

@@ -30,7 +30,7 @@ const UNITS_PER_TURN_TIME: usize = 4;
 pub(super) const SMALL_BYTES: usize = 16 << 10;
 
 /// One replica's answer with a full page.
-const PAGE_BYTES: usize = 320 << 10;
+pub(super) const PAGE_BYTES: usize = 320 << 10;
 
 /// What an entry takes in memory, and in a reply, beside its value.
 pub(super) const ENTRY_BYTES: usize = 256;
@@ -229,10 +229,17 @@ impl Session {
         Ok(())
     }
 
+    /// Gives back `bytes` of what the current call holds.
+    pub(super) fn release(&self, bytes: usize) {
+        let State { held_bytes, hold, .. } = &mut *self.state.lock();
+        *held_bytes -= bytes;
+        hold.as_mut().map(|hold| hold.request(*held_bytes));
+    }
+
     /// Holds what it takes to watch or wait on `key`.
     pub(super) fn follow(&self, key: Key) -> Result<Hold, Failure> {
         let mut hold = self.new_hold();
-        hold.watch(key, self.node().watched_bytes(key))?;
+        hold.watch(key, self.gateway.watched_bytes(key))?;
         Ok(hold)
     }
 

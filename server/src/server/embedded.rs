@@ -86,6 +86,7 @@ fn settings(data_dir: &Path) -> Settings {
         peers: None,
         data_dir: data_dir.to_owned(),
         cache_bytes: CACHE_BYTES,
+        is_throwaway: true,
         access: AccessConfig::default(),
         budget: Budget::for_this_process(),
         node: Config { capacity_bytes: CAPACITY_BYTES, ..Config::default() },

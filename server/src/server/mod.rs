@@ -78,6 +78,7 @@ impl Running {
             data_dir: data_dir.clone(),
             capacity_bytes: config.capacity_bytes,
             cache_bytes: *cache_bytes,
+            has_ballast: !settings.is_throwaway,
             seeds: ring.is_some().then(|| config.seeds.clone()),
         };
         let (store, node) = tokio::task::spawn_blocking(move || {
@@ -237,6 +238,7 @@ pub(crate) fn found_ring(data_dir: &Path) -> anyhow::Result<NodeId> {
         data_dir: data_dir.into(),
         capacity_bytes: 0,
         cache_bytes: 1 << 20,
+        has_ballast: true,
         seeds: None,
     };
     // Dropping the store flushes it.

@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     pub(crate) peers: Option<PeerSettings>,
     pub(crate) data_dir: PathBuf,
     pub(crate) cache_bytes: u64,
+    /// The data will not outlast the process, so no disk is set aside for it.
+    pub(crate) is_throwaway: bool,
     pub(crate) access: AccessConfig,
     pub(crate) budget: Budget,
     /// The addresses in it are filled in from the above, once the ports are bound.

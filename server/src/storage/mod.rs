@@ -56,6 +56,8 @@ pub(crate) struct StorageConfig {
     pub(crate) data_dir: PathBuf,
     pub(crate) capacity_bytes: u64,
     pub(crate) cache_bytes: u64,
+    /// Whether to set disk space aside, for when another program fills the disk.
+    pub(crate) has_ballast: bool,
     /// The addresses in `--join`, or `None` for a node without a peer port.
     pub(crate) seeds: Option<Vec<String>>,
 }

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::SEGMENT_BYTES;
+use super::StorageConfig;
 use super::directory::{if_found, open_private};
 
 pub(super) const BALLAST_FILE: &str = "ballast";
@@ -56,7 +57,12 @@ pub(super) struct Space {
 }
 
 impl Space {
-    pub(super) fn new(directory: &Path, capacity_bytes: u64, log_bytes: u64) -> io::Result<Self> {
+    pub(super) fn new(
+        directory: &Path,
+        config: &StorageConfig,
+        log_bytes: u64,
+    ) -> io::Result<Self> {
+        let capacity_bytes = config.capacity_bytes;
         let ballast = open_private(&directory.join(BALLAST_FILE))?;
         let reserve_bytes = (capacity_bytes / 16).clamp(16 << 20, 1 << 30);
         let allowed_bytes =
@@ -70,7 +76,7 @@ impl Space {
         Ok(Self {
             ballast,
             ballast_bytes: 0,
-            can_lay_ballast: true,
+            can_lay_ballast: config.has_ballast,
             reserve_bytes,
             allowed_bytes,
             largest_file_bytes,

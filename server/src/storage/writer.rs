@@ -52,7 +52,7 @@ impl Writer {
         directory: Directory,
         config: &StorageConfig,
     ) -> anyhow::Result<Self> {
-        let space = Space::new(directory.path(), config.capacity_bytes, database.log_bytes()?)?;
+        let space = Space::new(directory.path(), config, database.log_bytes()?)?;
         let (shared, (announce, durable)) = (Arc::default(), watch::channel(0));
         let mut work = Work {
             shared: Arc::clone(&shared),

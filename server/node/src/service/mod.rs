@@ -22,7 +22,7 @@ pub use operator::{Export, OperatorError};
 pub use put::{Put, Stored};
 pub use records::Found;
 pub use remove::{Remove, Removed};
-pub use watch::{Event, Until, Watch};
+pub use watch::{Event, Permit, Until, Watch, WatchSet};
 pub(crate) use watch::{Reader, Topics};
 
 use crate::cluster::RingClock;

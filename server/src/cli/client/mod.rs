@@ -1,11 +1,17 @@
 //! The commands that talk to a gateway. Each is a few calls on `keyquay-client`, and some printing.
 
+mod child;
 mod encryption;
+mod health;
+mod join;
 mod key_file;
 mod namespaces;
 mod node;
 pub(super) mod output;
+mod problem;
 mod read;
+mod secret;
+mod watch;
 mod write;
 
 use std::io;
@@ -16,6 +22,7 @@ use anyhow::{Context as _, anyhow};
 use keyquay_client::{Client, Consistency, Key};
 use keyquay_protocol::parse_duration;
 
+pub(super) use self::child::Exit;
 use self::output::Output;
 use crate::admin::wire::Level;
 
@@ -28,21 +35,25 @@ pub(super) enum Command {
     /// Remove a value from a key
     Remove(With<write::Remove>),
     /// Print a key's values, and then each change as it happens
-    Watch(With<read::Watch>),
+    Watch(With<watch::Watch>),
     /// Store a value under its own SHA-256, and print that
     PutImmutable(With<write::PutImmutable>),
     /// Print the value that has this SHA-256
     GetImmutable(With<read::GetImmutable>),
     /// Make a private key for signed records, and print its public key
     Keygen(With<key_file::Keygen>),
-    /// Join a namespace and stay in it; leave on Ctrl-C
-    Join(With<namespaces::Join>),
+    /// Join a namespace and stay in it, until Ctrl-C or for as long as a command runs
+    Join(With<join::Join>),
+    /// Take a member out of a namespace, given the secret that it joined with
+    Leave(With<namespaces::Leave>),
     /// Print the address of the member of a namespace that is responsible for a key
     Lookup(With<namespaces::Lookup>),
     /// Print the id and address of each member of a namespace
     Members(With<namespaces::Members>),
     /// Describe the gateway's node and its ring
     Status(With<node::Status>),
+    /// Print this machine's IP address, as the gateway sees it
+    Whoami(With<node::Whoami>),
     /// Print the nodes that hold a key, and the way to them
     Route(With<node::Route>),
 }
@@ -57,15 +68,18 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
         Command::GetImmutable(command) => command.run().await,
         Command::Keygen(command) => command.run().await,
         Command::Join(command) => command.run().await,
+        Command::Leave(command) => command.run().await,
         Command::Lookup(command) => command.run().await,
         Command::Members(command) => command.run().await,
         Command::Status(command) => command.run().await,
+        Command::Whoami(command) => command.run().await,
         Command::Route(command) => command.run().await,
     };
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match outcome {
         // Whoever was reading, `head` perhaps, has all that it wants.
         Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(()),
+        Err(error) if error.is::<Exit>() => Err(error),
         // An error may quote a gateway, whose words must not drive the terminal either.
         outcome => outcome.map_err(|error| anyhow!(output::describe(error))),
     }
@@ -81,7 +95,7 @@ pub(super) trait Action: clap::Args {
 pub(super) struct With<A: Action> {
     #[command(flatten)]
     action: A,
-    /// Print JSON, as the API writes it: one document a line
+    /// Print JSON, as the API writes it: one document a line, and a problem document on failure
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -92,8 +106,15 @@ pub(super) struct With<A: Action> {
 
 impl<A: Action> With<A> {
     async fn run(self) -> anyhow::Result<()> {
-        let client = self.encryption.apply(self.connection.client()?)?;
-        self.action.run(&client, Output::new(self.json)).await
+        let running = async {
+            let client = self.encryption.apply(self.connection.client()?)?;
+            self.action.run(&client, Output::new(self.json)).await
+        };
+        running.await.inspect_err(|error| {
+            if let Some(problem) = problem::of(error).filter(|_| self.json) {
+                output::json(&problem).ok();
+            }
+        })
     }
 }
 

@@ -1,78 +1,42 @@
-//! `join`, `lookup` and `members`.
+//! `leave`, `lookup` and `members`.
 
-use anyhow::{Context as _, bail};
-use futures_util::future::{join_all, select_all};
-use keyquay_client::{Client, Key, Membership};
-use keyquay_protocol::Ttl;
-use serde_json::json;
-use tokio_util::sync::CancellationToken;
+use std::time::Duration;
 
+use anyhow::ensure;
+use keyquay_client::{Client, ErrorCode, Key, MemberEvent, Problem};
+use keyquay_protocol::{json, parse_duration};
+
+use super::problem::Unmet;
+use super::secret::SecretArgs;
+use super::watch::{print_each, print_event, print_ready};
 use super::{Action, Output, output, parse_key};
-use crate::cli::signals::Signals;
 use crate::gateway::namespaces::{MAX_SUCCESSORS, lookup_reply, member_reply};
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Join {
-    /// The namespace's name. Anyone who knows it can join
+pub(in crate::cli) struct Leave {
+    /// The namespace's name
     namespace: String,
-    /// How the others can reach you, in any form that they understand
+    /// The address that the member joined with
     address: String,
-    /// Your id, written as a key is; repeat it to join under several [default: SHA-1 of ADDRESS]
+    /// The id that it chose, if it did; can be repeated
     #[arg(long, value_parser = parse_key)]
     id: Vec<Key>,
-    /// How long you are still found if this command is killed
-    #[arg(long, value_name = "TIME", default_value = "60s")]
-    ttl: Ttl,
+    #[command(flatten)]
+    secret: SecretArgs,
 }
 
-impl Action for Join {
+impl Action for Leave {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let mut signals = Signals::catch()?;
-        let stop = CancellationToken::new();
-        let signalled_twice = async {
-            signals.next().await;
-            stop.cancel();
-            signals.next().await;
-        };
-        let membership = async {
-            let mut memberships = Vec::new();
-            let stayed = self.stay(client, output, &mut memberships, &stop).await;
-            let left = join_all(memberships.into_iter().map(Membership::leave)).await;
-            stayed?;
-            left.into_iter().collect::<Result<(), _>>().context("cannot leave")
-        };
-        tokio::select! {
-            outcome = membership => outcome,
-            () = signalled_twice => {
-                bail!("stopped before leaving; the member expires within {}", self.ttl)
-            }
+        let (namespace, secret) = (client.namespace(&self.namespace)?, self.secret.require()?);
+        let mut removed = self.id.is_empty() && namespace.leave(&self.address, &secret).await?;
+        for id in self.id {
+            removed |= namespace.leave_as(id, &self.address, &secret).await?;
         }
-    }
-}
-
-impl Join {
-    /// Joins under each id, adding to `memberships`, and then reports trouble until told to `stop`.
-    async fn stay(
-        &self,
-        client: &Client,
-        output: Output,
-        memberships: &mut Vec<Membership>,
-        stop: &CancellationToken,
-    ) -> anyhow::Result<()> {
-        let namespace = client.namespace(&self.namespace)?;
-        let default_id = self.id.is_empty().then(|| Key::hash(&self.address));
-        for id in self.id.iter().copied().chain(default_id) {
-            memberships.push(namespace.join_as(id, &self.address, self.ttl.as_duration()).await?);
-            output
-                .show(format!("joined as {id}"), &json!({ "id": id, "address": self.address }))?;
+        if removed || output.is_json {
+            output.show("left", &serde_json::json!({ "removed": removed }))?;
         }
-        loop {
-            let failures = memberships.iter_mut().map(|member| Box::pin(member.next_failure()));
-            let Some((error, ..)) = stop.run_until_cancelled(select_all(failures)).await else {
-                return Ok(());
-            };
-            output::warn(format_args!("cannot refresh: {}; still trying", output::describe(error)));
-        }
+        ensure!(removed, Unmet("nobody left: there is no such member with this secret".into()));
+        Ok(())
     }
 }
 
@@ -87,13 +51,21 @@ pub(in crate::cli) struct Lookup {
     #[arg(long, value_name = "N", default_value_t = 0)]
     #[arg(value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_SUCCESSORS)))]
     successors: u8,
+    /// If the namespace is empty, wait for a member, for ever or for this long
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    wait: Option<Option<Duration>>,
 }
 
 impl Action for Lookup {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
         let namespace = client.namespace(&self.namespace)?;
-        let found = namespace.lookup(self.key, self.successors.into()).await?;
-        let found = found.context("the namespace is empty")?;
+        let (key, successors) = (self.key, self.successors.into());
+        let found = match self.wait.map(|time| time.unwrap_or(Duration::MAX)) {
+            Some(patience) => namespace.wait_for_member(key, successors, patience).await?,
+            None => namespace.lookup(key, successors).await?,
+        };
+        let found = found
+            .ok_or_else(|| Problem::new(ErrorCode::EmptyNamespace, "the namespace is empty"))?;
         output::warn_if_degraded(found.degraded);
         if output.is_json {
             return Ok(output::json(&lookup_reply(found))?);
@@ -106,10 +78,17 @@ impl Action for Lookup {
 pub(in crate::cli) struct Members {
     /// The namespace's name
     namespace: String,
+    /// Print `join` before each, then `ready`, and then each `join` and `leave` as it happens
+    #[arg(long)]
+    watch: bool,
 }
 
 impl Action for Members {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
+        if self.watch {
+            let events = client.namespace(&self.namespace)?.watch();
+            return print_each(events, |event| print_change(output, event)).await;
+        }
         let (namespace, mut cursor, mut degraded) =
             (client.namespace(&self.namespace)?, None, false);
         loop {
@@ -124,4 +103,20 @@ impl Action for Members {
             }
         }
     }
+}
+
+fn print_change(output: Output, event: MemberEvent) -> std::io::Result<()> {
+    let (name, member) = match event {
+        MemberEvent::Join(member) => ("join", member),
+        MemberEvent::Ready => return print_ready(output),
+        MemberEvent::Leave(member) => ("leave", member),
+        _ => return Ok(()),
+    };
+    let (id, address) = (member.id(), member.address().clone());
+    print_event(
+        output,
+        name,
+        format!("{id} {address}").as_bytes(),
+        json::MemberEvent { id, address },
+    )
 }

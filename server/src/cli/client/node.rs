@@ -1,4 +1,4 @@
-//! `status` and `route`.
+//! `status`, `whoami` and `route`.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use humantime::format_duration;
 use keyquay_client::{Client, Key, NodeId, RouteMode};
-use keyquay_protocol::json::{Census, CensusMember};
+use keyquay_protocol::json::{Census, CensusMember, WhoamiReply};
 use serde::Serialize;
 
 use super::{Action, Output, output, parse_key};
@@ -75,6 +75,16 @@ fn member_line(member: &CensusMember) -> String {
     };
     let stored = fullness(member.stored_bytes, member.capacity_bytes);
     format!("{id:.8}  {state:<9}  {records:>9} records  {stored:>22}  {public_url}")
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Whoami {}
+
+impl Action for Whoami {
+    async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
+        let ip = client.whoami().await?;
+        Ok(output.show(ip.to_string(), &WhoamiReply { ip })?)
+    }
 }
 
 #[derive(clap::Args)]

@@ -42,8 +42,12 @@ pub(super) fn value(value: &Value, raw: bool) -> io::Result<()> {
 }
 
 pub(in crate::cli) fn warn(message: impl Display) {
-    // A warning that cannot be printed is no reason to stop.
-    writeln!(io::stderr(), "warning: {message}").ok();
+    note(format_args!("warning: {message}"));
+}
+
+pub(super) fn note(message: impl Display) {
+    // A remark that cannot be printed is no reason to stop.
+    writeln!(io::stderr(), "{message}").ok();
 }
 
 pub(in crate::cli) fn warn_if_degraded(degraded: bool) {

@@ -1,14 +1,14 @@
-//! `get`, `get-immutable` and `watch`.
+//! `get` and `get-immutable`.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
-use keyquay_client::{Client, ContentHash, Entry, Event, Key, Page, PublicKey, Query, Value};
+use anyhow::ensure;
+use keyquay_client::{Client, ContentHash, Entry, Key, Page, PublicKey, Query, Signed, Value};
 use keyquay_protocol::json::{self, GetImmutableReply, GetReply, GetSignedReply};
 use keyquay_protocol::{MAX_PAGE_ENTRIES, parse_duration};
-use serde::Serialize;
 
+use super::problem::{Unmet, not_found};
 use super::write::seconds;
 use super::{Action, Output, output, parse_key};
 
@@ -77,7 +77,7 @@ impl Get {
             page = client.get(query(printed).starting_at(cursor)).await?;
         }
         output::warn_if_degraded(degraded);
-        ensure!(printed >= min, "the wait ended with {printed} of {min} values");
+        ensure!(printed >= min, Unmet(format!("the wait ended with {printed} of {min} values")));
         Ok(())
     }
 
@@ -105,19 +105,13 @@ impl Get {
             Some(patience) => client.wait_for_signed(public_key, self.key, None, patience).await?,
             None => client.get_signed(public_key, self.key).await?,
         };
-        let record = found.context("this public key has no signed record under this key")?;
+        let record = found
+            .ok_or_else(|| not_found("this public key has no signed record under this key"))?;
         output::warn_if_degraded(record.degraded);
         if !output.is_json {
             return Ok(output::value(&record.value, self.raw)?);
         }
-        Ok(output::json(&GetSignedReply {
-            value: text_of(&record.value),
-            value_base64: record.value,
-            seq: record.seq,
-            expires_at: record.expires_at,
-            signature: record.signature,
-            degraded: record.degraded,
-        })?)
+        Ok(output::json(&signed_json(record))?)
     }
 }
 
@@ -132,7 +126,8 @@ pub(in crate::cli) struct GetImmutable {
 
 impl Action for GetImmutable {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let found = client.get_immutable(self.hash).await?.context("no value has this hash")?;
+        let found = client.get_immutable(self.hash).await?;
+        let found = found.ok_or_else(|| not_found("no value has this hash"))?;
         output::warn_if_degraded(found.degraded);
         if !output.is_json {
             return Ok(output::value(&found.value, self.raw)?);
@@ -146,48 +141,19 @@ impl Action for GetImmutable {
     }
 }
 
-#[derive(clap::Args)]
-pub(in crate::cli) struct Watch {
-    /// Any text, or 40 hex digits for the key's own bits
-    #[arg(value_parser = parse_key)]
-    key: Key,
-}
-
-#[derive(Serialize)]
-struct EventJson {
-    event: &'static str,
-    #[serde(flatten)]
-    entry: Option<json::Entry>,
-}
-
-impl Action for Watch {
-    async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let mut watch = client.watch(self.key);
-        let mut has_started = false;
-        while let Some(event) = watch.next().await {
-            let (event, entry) = match event {
-                Ok(Event::Put(entry)) => ("put", Some(entry)),
-                Ok(Event::Ready) => ("ready", None),
-                Ok(Event::Remove(entry)) => ("remove", Some(entry)),
-                Ok(Event::Expire(entry)) => ("expire", Some(entry)),
-                Ok(_) => continue,
-                // A gateway that has never answered is more likely mistyped than restarting.
-                Err(error) if has_started && error.is_transient() => {
-                    output::warn(format_args!("{}; still trying", output::describe(error)));
-                    continue;
-                }
-                Err(error) => return Err(error.into()),
-            };
-            has_started = true;
-            let words = entry.iter().flat_map(|entry| [b" ", &entry.value[..]]);
-            let text = [event.as_bytes()].into_iter().chain(words).collect::<Vec<_>>().concat();
-            output.show(text, &EventJson { event, entry: entry.as_ref().map(entry_json) })?;
-        }
-        Ok(())
+pub(super) fn signed_json(record: Signed) -> GetSignedReply {
+    let Signed { value, seq, expires_at, signature, degraded, .. } = record;
+    GetSignedReply {
+        value: text_of(&value),
+        value_base64: value,
+        seq,
+        expires_at,
+        signature,
+        degraded,
     }
 }
 
-fn entry_json(entry: &Entry) -> json::Entry {
+pub(super) fn entry_json(entry: &Entry) -> json::Entry {
     json::Entry {
         value: text_of(&entry.value),
         value_base64: entry.value.clone(),

@@ -1,17 +1,22 @@
 //! `put`, `put-immutable` and `remove`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read as _};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail, ensure};
 use humantime::format_duration;
-use keyquay_client::{Client, Key, Removed, Secret, Stored, Value};
+use keyquay_client::{
+    Client, Key, Lease, Removed, Signed, SigningKey, Stored, Value, random_secret,
+};
 use keyquay_protocol::Ttl;
 use keyquay_protocol::json::{PutImmutableReply, PutReply, PutSignedReply, RemoveReply};
 
+use super::problem::Unmet;
+use super::secret::SecretArgs;
 use super::{Action, Output, key_file, output, parse_key};
+use crate::cli::signals::Signals;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Put {
@@ -24,42 +29,78 @@ pub(in crate::cli) struct Put {
     /// How long it should live, such as 90, 10m or 7d
     #[arg(long, value_name = "TIME", default_value = "1h")]
     ttl: Ttl,
-    /// Let whoever knows this secret remove or replace it; `openssl rand -hex 16` makes one
-    #[arg(long, allow_hyphen_values = true)]
-    secret: Option<OsString>,
+    #[command(flatten)]
+    secret: SecretArgs,
     /// Then remove the key's other values that have this secret
-    #[arg(long, requires = "secret")]
+    #[arg(long)]
     replace: bool,
     /// Store it as your signed record under the key, in place of the last
-    #[arg(long, value_name = "KEYFILE", conflicts_with_all = ["secret", "replace"])]
+    #[arg(long, value_name = "KEYFILE", conflicts_with = "replace")]
     sign: Option<PathBuf>,
+    /// Go on renewing it, and remove it on Ctrl-C
+    #[arg(long)]
+    keep: bool,
 }
 
 impl Action for Put {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let (key, value, ttl) = (self.key, read_value(self.value)?, self.ttl.as_duration());
-        if let Some(path) = self.sign {
-            let signed = client.put_signed(&key_file::load(&path)?, key, value, ttl).await?;
-            let now_secs = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-            let ttl = Duration::from_secs(signed.expires_at.saturating_sub(now_secs));
-            let (seq, degraded) = (signed.seq, signed.degraded);
-            output::warn_if_degraded(degraded);
-            let text = format!("stored for {} with seq {seq}", format_duration(ttl));
-            return Ok(output.show(text, &PutSignedReply { seq, ttl: seconds(ttl), degraded })?);
+        let (key, value, ttl) = (self.key, read_value(&self.value)?, self.ttl.as_duration());
+        let signals = self.keep.then(Signals::catch).transpose()?;
+        if let Some(path) = &self.sign {
+            let signing_key = signing_key(path, &self.secret)?;
+            show_signed(output, &client.put_signed(&signing_key, key, &value, ttl).await?)?;
+            let Some(signals) = signals else { return Ok(()) };
+            return keep(client.keep_signed(signing_key, key, value, ttl).await?, signals).await;
         }
 
-        let Stored { ttl, replicas, replaced, degraded, .. } = match read_secret(self.secret)? {
-            Some(secret) if self.replace => client.replace(key, &value, ttl, &secret).await?,
-            Some(secret) => client.put_removable(key, &value, ttl, &secret).await?,
+        let secret =
+            if self.replace { Some(self.secret.require()?) } else { self.secret.read()? };
+        let secret = secret.or_else(|| self.keep.then(random_secret));
+        let Stored { ttl: life, replicas, replaced, degraded, .. } = match &secret {
+            Some(secret) if self.replace => client.replace(key, &value, ttl, secret).await?,
+            Some(secret) => client.put_removable(key, &value, ttl, secret).await?,
             None => client.put(key, &value, ttl).await?,
         };
         output::warn_if_degraded(degraded);
         let replaced = self.replace.then_some(replaced);
         let others = replaced.map(|count| format!(", in place of {count}")).unwrap_or_default();
-        let text = format!("stored for {}{others}", format_duration(ttl));
-        let (value_hash, ttl) = (value.digest(), seconds(ttl));
-        Ok(output.show(text, &PutReply { key, value_hash, ttl, replicas, replaced, degraded })?)
+        let text = format!("stored for {}{others}", format_duration(life));
+        let (value_hash, life) = (value.digest(), seconds(life));
+        output
+            .show(text, &PutReply { key, value_hash, ttl: life, replicas, replaced, degraded })?;
+        let Some((signals, secret)) = signals.zip(secret) else { return Ok(()) };
+        keep(client.keep_removable(key, value, ttl, secret).await?, signals).await
     }
+}
+
+fn show_signed(output: Output, signed: &Signed) -> anyhow::Result<()> {
+    let now_secs = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+    let ttl = Duration::from_secs(signed.expires_at.saturating_sub(now_secs));
+    let (seq, degraded) = (signed.seq, signed.degraded);
+    output::warn_if_degraded(degraded);
+    let text = format!("stored for {} with seq {seq}", format_duration(ttl));
+    Ok(output.show(text, &PutSignedReply { seq, ttl: seconds(ttl), degraded })?)
+}
+
+/// Reports trouble until a signal comes, and then releases the lease, unless another does.
+async fn keep(mut lease: Lease, mut signals: Signals) -> anyhow::Result<()> {
+    loop {
+        tokio::select! {
+            error = lease.next_failure() => {
+                output::warn(format_args!("cannot renew: {}; still trying", output::describe(error)));
+            }
+            () = signals.next() => break,
+        }
+    }
+    tokio::select! {
+        released = lease.release() => released.context("cannot remove the value"),
+        () = signals.next() => bail!("stopped before removing the value, which will expire"),
+    }
+}
+
+fn signing_key(path: &Path, secret: &SecretArgs) -> anyhow::Result<SigningKey> {
+    ensure!(!secret.is_explicit(), "give --sign or a secret, not both");
+    key_file::load(path)
 }
 
 #[derive(clap::Args)]
@@ -74,7 +115,7 @@ pub(in crate::cli) struct PutImmutable {
 
 impl Action for PutImmutable {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let stored = client.put_immutable(read_value(self.value)?, self.ttl.as_duration()).await?;
+        let stored = client.put_immutable(read_value(&self.value)?, self.ttl.as_duration()).await?;
         let (hash, ttl, degraded) = (stored.hash, seconds(stored.ttl), stored.degraded);
         output::warn_if_degraded(degraded);
         Ok(output.show(hash.to_string(), &PutImmutableReply { hash, ttl, degraded })?)
@@ -89,25 +130,25 @@ pub(in crate::cli) struct Remove {
     /// The value, or - to read it from standard input
     #[arg(allow_negative_numbers = true, required_unless_present = "sign")]
     value: Option<OsString>,
-    /// The secret that it was put with
-    #[arg(long, allow_hyphen_values = true, required_unless_present = "sign")]
-    secret: Option<OsString>,
+    #[command(flatten)]
+    secret: SecretArgs,
     /// Remove your signed record under the key instead
-    #[arg(long, value_name = "KEYFILE", conflicts_with_all = ["value", "secret"])]
+    #[arg(long, value_name = "KEYFILE", conflicts_with = "value")]
     sign: Option<PathBuf>,
 }
 
 impl Action for Remove {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let (outcome, sought) = match (self.sign, self.value, read_secret(self.secret)?) {
-            (Some(path), ..) => {
-                (client.remove_signed(&key_file::load(&path)?, self.key).await, "signed record")
+        let (outcome, sought) = match (self.sign, self.value) {
+            (Some(path), _) => {
+                let signing_key = signing_key(&path, &self.secret)?;
+                (client.remove_signed(&signing_key, self.key).await, "signed record")
             }
-            (None, Some(value), Some(secret)) => {
-                let value = read_value(value)?;
+            (None, Some(value)) => {
+                let (secret, value) = (self.secret.require()?, read_value(&value)?);
                 (client.remove(self.key, value, &secret).await, "such value with this secret")
             }
-            _ => unreachable!("clap demands --sign, or a value and --secret"),
+            (None, None) => unreachable!("clap demands --sign or a value"),
         };
         let Removed { removed, resent, degraded, .. } = outcome?;
         output::warn_if_degraded(degraded);
@@ -116,14 +157,16 @@ impl Action for Remove {
         }
         ensure!(
             removed || !resent,
-            "the key has no {sought} now; a first try, whose reply was lost, may have removed it"
+            Unmet(format!(
+                "the key has no {sought} now; a first try, whose reply was lost, may have removed it"
+            ))
         );
-        ensure!(removed, "nothing was removed: the key has no {sought}");
+        ensure!(removed, Unmet(format!("nothing was removed: the key has no {sought}")));
         Ok(())
     }
 }
 
-fn read_value(argument: OsString) -> anyhow::Result<Value> {
+fn read_value(argument: &OsStr) -> anyhow::Result<Value> {
     if argument != "-" {
         return Ok(Value::new(argument.as_encoded_bytes())?);
     }
@@ -135,11 +178,6 @@ fn read_value(argument: OsString) -> anyhow::Result<Value> {
         "standard input is too long for a value; the limit is {limit} bytes"
     );
     Ok(Value::new(bytes)?)
-}
-
-/// Not left to clap, which would repeat a secret that it refused.
-fn read_secret(argument: Option<OsString>) -> anyhow::Result<Option<Secret>> {
-    Ok(argument.map(|secret| Secret::new(secret.as_encoded_bytes())).transpose()?)
 }
 
 /// A TTL as the JSON API writes it.

@@ -27,6 +27,8 @@ use crate::server::{HostPort, PeerSettings, Settings};
 /// Not a flag, since any user of a machine can read the flags of its processes.
 pub(in crate::cli) const SECRET_VARIABLE: &str = "KEYQUAY_CLUSTER_SECRET";
 
+const DATA_DIR: &str = "keyquay-data";
+
 /// Run a node
 #[derive(clap::Args)]
 #[command(
@@ -39,7 +41,12 @@ pub(in crate::cli) struct Args {
     /// Where to serve JSON and XML-RPC
     #[arg(long, env = "KEYQUAY_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5851")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
+    #[arg(default_value_if("ephemeral", "true", "127.0.0.1:0"))]
     listen: HostPort,
+
+    /// For an application's tests: take a free port and a temporary directory, and leave nothing
+    #[arg(long, env = "KEYQUAY_EPHEMERAL", value_parser = Trimmed(BoolishValueParser::new()))]
+    pub(super) ephemeral: bool,
 
     /// Where to take `keyquay admin`'s commands, and to move the dashboard and metrics; by custom
     /// on port 5853
@@ -92,7 +99,7 @@ pub(in crate::cli) struct Args {
 #[command(next_help_heading = "Storage")]
 struct StorageArgs {
     /// Where the node keeps its rows and its identity
-    #[arg(long, env = "KEYQUAY_DATA_DIR", value_name = "DIR", default_value = "keyquay-data")]
+    #[arg(long, env = "KEYQUAY_DATA_DIR", value_name = "DIR", default_value = DATA_DIR)]
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     data_dir: PathBuf,
 
@@ -210,6 +217,14 @@ impl Args {
             self.admin_token_file.is_none() || self.admin_listen.is_some(),
             "--admin-token-file needs --admin-listen"
         );
+        // The variable is let be, since a container image sets it for every command.
+        let usual_dir =
+            env::var_os("KEYQUAY_DATA_DIR").filter(|_| variables::is_set("KEYQUAY_DATA_DIR"));
+        let usual_dir = usual_dir.unwrap_or_else(|| DATA_DIR.into());
+        ensure!(
+            !self.ephemeral || (storage.data_dir == usual_dir && ring.peer_listen.is_none()),
+            "--ephemeral keeps nothing and is in no ring, so it takes no --data-dir or --peer-listen"
+        );
         // Not checked by clap, which would repeat a password in its message.
         let public_url = self.public_url.as_deref().map(str::trim).map(values::public_url);
         Ok(Settings {
@@ -223,6 +238,7 @@ impl Args {
             peers: ring.peers()?,
             data_dir: storage.data_dir.clone(),
             cache_bytes: storage.cache,
+            is_throwaway: self.ephemeral,
             access: clients.access()?,
             budget: clients.request_memory.unwrap_or_else(Budget::for_this_process),
             node: Config {

@@ -2,6 +2,7 @@
 
 mod args;
 mod deadline;
+mod ephemeral;
 mod log;
 mod values;
 
@@ -11,13 +12,18 @@ use super::signals::Signals;
 use crate::server::{Running, Settings};
 use crate::storage::RECOVERY_THREAD;
 pub(super) use args::{Args, SECRET_VARIABLE};
+use ephemeral::Scratch;
 use log::Log;
 pub(super) use values::public_url;
 
 const WORKER_THREAD: &str = "worker";
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.settings()?;
+    let mut settings = args.settings()?;
+    let scratch = args.ephemeral.then(Scratch::new).transpose()?;
+    if let Some(scratch) = &scratch {
+        settings.data_dir = scratch.path().into();
+    }
     let log = Log::start(args.log_format, args.log_level, args.access_log)?;
     log_panics();
 

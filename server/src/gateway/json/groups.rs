@@ -6,12 +6,12 @@ use keyquay_protocol::json::{
     GroupEntry, GroupReply, PutInGroupRequest, PutSignedReply, RemoveFromGroupRequest, RemoveReply,
 };
 use keyquay_protocol::{DEFAULT_PAGE_ENTRIES, ErrorCode, GroupRecord, Key, PublicKey};
-use serde::Serialize;
 
+use super::events::Events;
 use super::keys::{AFTER, MIN, read_until, wait_outside_turn, write_page};
 use super::query::{Form, LIMIT, Parameter, WAIT};
 use super::reply::Written;
-use super::watch::{Events, LARGEST_WATCH, Shown};
+use super::watch::{Changes, LARGEST_WATCH, Shown};
 use super::{Call, Json, Route, body};
 use crate::gateway::failure::Failure;
 use crate::gateway::session::Cost;
@@ -108,18 +108,20 @@ async fn list(call: Call) -> Result<Written<GroupReply>, Failure> {
     Ok(write_page(&call, bytes, reply).await)
 }
 
-async fn watch(call: Call) -> Result<Events<GroupRecord>, Failure> {
+async fn watch(call: Call) -> Result<Events<Changes<GroupRecord>>, Failure> {
     let (owner, key) = name(&call)?;
     let watch = call.node().watch_group(&call.caller, owner, key);
-    Events::start(&call, Key::of_signed(owner, key), watch).await
+    Changes::start(&call, Key::of_signed(owner, key), watch).await
 }
 
 impl Shown for GroupRecord {
+    type Data = GroupEntry;
+
     fn bytes(&self) -> usize {
         self.value.as_ref().map_or(0, |value| value.len()) + ENTRY_BYTES
     }
 
-    fn data(self, _: Timestamp) -> impl Serialize {
+    fn data(self, _: Timestamp) -> Option<GroupEntry> {
         GroupEntry::of(self)
     }
 }

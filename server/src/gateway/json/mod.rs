@@ -5,8 +5,10 @@ mod about;
 mod body;
 mod call;
 mod claims;
+mod events;
 mod groups;
 mod keys;
+mod namespace_watch;
 mod namespaces;
 mod openapi;
 mod query;
@@ -45,6 +47,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         claims::routes(),
         groups::routes(),
         namespaces::routes(),
+        namespace_watch::routes(),
         about::routes(),
     ];
     topics.into_iter().flatten().collect()

@@ -4,13 +4,17 @@ use axum::http::Method;
 use keyquay_protocol::json::{
     JoinReply, JoinRequest, LeaveRequest, LookupReply, MembersReply, RemoveReply, secret_from,
 };
-use keyquay_protocol::{Address, DEFAULT_PAGE_ENTRIES, ErrorCode, Key, Namespace, Secret, Ttl};
-use keyquay_redir::{Registration, Tree};
+use keyquay_protocol::{
+    DEFAULT_PAGE_ENTRIES, ErrorCode, Invalid, Key, Namespace, Secret, Ttl, Weight,
+};
+use keyquay_redir::{Lookup, Registration, Table as _, Tree};
+use tokio::time::{Instant, timeout_at};
 
-use super::query::{Form, LIMIT, Parameter};
+use super::query::{Form, LIMIT, Parameter, WAIT};
+use super::watch::LARGEST_WATCH;
 use super::{Call, Json, Route, body};
 use crate::gateway::failure::Failure;
-use crate::gateway::namespaces::{Local, MAX_SUCCESSORS, lookup_reply, member_reply};
+use crate::gateway::namespaces::{Local, MAX_SUCCESSORS, Watch, lookup_reply, member_reply};
 
 const DEFAULT_TTL_SECS: u64 = 60;
 
@@ -39,7 +43,7 @@ pub(super) fn routes() -> Vec<Route> {
             .writing(),
         Route::get("/v1/namespaces/{ns}/lookup/{*key}", lookup)
             .named("lookup", "Finds the member of a namespace that is responsible for a key")
-            .taking(&[&SUCCESSORS])
+            .taking(&[&SUCCESSORS, &WAIT])
             .reading()
             .failing(&[ErrorCode::EmptyNamespace, ErrorCode::TooLarge]),
         Route::get("/v1/namespaces/{ns}/members", members)
@@ -57,11 +61,14 @@ async fn join(call: Call, request: JoinRequest) -> Result<Json<JoinReply>, Failu
     };
     body::unless_empty(secret.digest())?;
     let ttl = request.ttl.map_or_else(|| Ttl::from_secs(DEFAULT_TTL_SECS), Ok)?;
-    let member = registration(request.address, request.id);
+    let members = match chosen_id(request.id, request.weight)? {
+        Some(id) => vec![Registration::new(request.address, Some(id))],
+        None => Registration::weighted(&request.address, request.weight.unwrap_or(Weight::ONE)),
+    };
     let (tree, table) = (Tree::new(namespace(&call)?), Local::new(&call.session, &call.caller));
-    let ttl = tree.join(&table, &member, Some(secret.digest()), ttl).await?.as_secs();
+    let ttl = tree.join_each(&table, &members, Some(secret.digest()), ttl).await?.as_secs();
     Ok(Json(JoinReply {
-        id: member.id(),
+        id: members[0].id(),
         ttl,
         refresh_after: (ttl / 3).max(1),
         secret: str::from_utf8(secret.expose()).ok().map(str::to_owned),
@@ -71,20 +78,49 @@ async fn join(call: Call, request: JoinRequest) -> Result<Json<JoinReply>, Failu
 
 async fn leave(call: Call, request: LeaveRequest) -> Result<Json<RemoveReply>, Failure> {
     let secret = body::secret(request.secret, request.secret_base64)?;
-    let member = registration(request.address, request.id);
+    let (address, weight) = (request.address, request.weight.unwrap_or(Weight::ONE));
     let (tree, table) = (Tree::new(namespace(&call)?), Local::new(&call.session, &call.caller));
-    let removed = tree.leave(&table, &member, &secret).await?;
+    let removed = match chosen_id(request.id, request.weight)? {
+        Some(id) => tree.leave(&table, &Registration::new(address, Some(id)), &secret).await?,
+        None => tree.leave_weighted(&table, &address, weight, &secret).await?,
+    };
     Ok(Json(RemoveReply { removed, degraded: table.degraded() }))
 }
 
 async fn lookup(call: Call) -> Result<Json<LookupReply>, Failure> {
-    let tree = call.session.gateway.trees.get(namespace(&call)?);
+    let deadline = Instant::now() + call.query.time(&WAIT).unwrap_or_default();
     let table = Local::new(&call.session, &call.caller);
-    let found = tree.lookup(&table, call.key(), call.query.count(&SUCCESSORS).unwrap_or(0)).await?;
+    let mut found = look_up(&call, &table).await?;
+    if found.is_none() && Instant::now() < deadline {
+        // Boxed, so that plain lookups do not pay for its size.
+        found = Box::pin(wait_for_a_member(&call, &table, deadline)).await?;
+    }
     let detail = "the namespace has no members";
     let empty = || Failure::absent(ErrorCode::EmptyNamespace, detail, table.degraded());
-    let found = found.ok_or_else(empty)?;
-    Ok(Json(lookup_reply(found)))
+    Ok(Json(lookup_reply(found.ok_or_else(empty)?)))
+}
+
+async fn look_up(call: &Call, table: &Local<'_>) -> Result<Option<Lookup>, Failure> {
+    let tree = call.session.gateway.trees.get(namespace(call)?);
+    Ok(tree.lookup(table, call.key(), call.query.count(&SUCCESSORS).unwrap_or(0)).await?)
+}
+
+async fn wait_for_a_member(
+    call: &Call,
+    table: &Local<'_>,
+    deadline: Instant,
+) -> Result<Option<Lookup>, Failure> {
+    call.session.take_turn(LARGEST_WATCH).await?;
+    let mut watch = Watch::start(&call.session, &call.caller, namespace(call)?).await?;
+    loop {
+        table.forget_pages();
+        let event = timeout_at(deadline, watch.next()).await.unwrap_or(Ok(None))?;
+        // A member that has joined may have left again.
+        let found = look_up(call, table).await?;
+        if found.is_some() || event.is_none() || Instant::now() >= deadline {
+            return Ok(found);
+        }
+    }
 }
 
 async fn members(call: Call) -> Result<Json<MembersReply>, Failure> {
@@ -100,11 +136,12 @@ async fn members(call: Call) -> Result<Json<MembersReply>, Failure> {
     }))
 }
 
-fn namespace(call: &Call) -> Result<Namespace, Failure> {
+pub(super) fn namespace(call: &Call) -> Result<Namespace, Failure> {
     Ok(call.segment("ns").parse()?)
 }
 
 /// An empty id is an absent one, as in XML-RPC. Hashing it would give all such members one id.
-fn registration(address: Address, id: Option<String>) -> Registration {
-    Registration::new(address, id.filter(|id| !id.is_empty()).map(Key::from))
+fn chosen_id(id: Option<String>, weight: Option<Weight>) -> Result<Option<Key>, Invalid> {
+    let id = id.filter(|id| !id.is_empty()).map(Key::from);
+    if id.is_some() && weight.is_some() { Err(Invalid::Conflict("id", "weight")) } else { Ok(id) }
 }

@@ -38,6 +38,20 @@ impl Shape {
         Self { schema: Ref::from_schema_name(T::name()).into(), named }
     }
 
+    /// A stream of events, by their names and the shapes of their data. Any may end in an `error`.
+    pub(super) fn events(kinds: Vec<(&'static str, Self)>) -> Self {
+        let mut named = Vec::new();
+        let mut any = OneOfBuilder::new().description(Some("An event, whose `data` is JSON."));
+        for (name, data) in kinds.into_iter().chain([("error", Self::of::<Problem>())]) {
+            let event = typed(Type::Object)
+                .property("event", typed(Type::String).enum_values(Some([name])))
+                .property("data", data.schema);
+            any = any.item(event.required("event").required("data"));
+            named.extend(data.named);
+        }
+        Self { schema: Schema::OneOf(any.build()).into(), named }
+    }
+
     pub(super) fn text() -> Self {
         Self { schema: typed(Type::String).into(), named: Vec::new() }
     }

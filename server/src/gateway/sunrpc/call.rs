@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use keyquay_node::CLASSIC_VALUE_BYTES;
-use keyquay_protocol::{Digest, Key, Secret};
+use keyquay_protocol::{Digest, Key};
 
 use super::xdr::Reader;
+use crate::gateway::classic::MAX_SECRET_BYTES;
 
 pub(super) const RPC_VERSION: u32 = 2;
 pub(super) const VERSIONS: RangeInclusive<u32> = 2..=3;
@@ -114,7 +115,7 @@ fn get<'a>(key: Key, xdr: &mut Reader<'a>, version: u32) -> Option<Procedure<'a>
 fn remove<'a>(key: Key, xdr: &mut Reader<'a>) -> Option<Procedure<'a>> {
     let value_hash = hash(xdr)??;
     let _algorithm = xdr.opaque(MAX_ALGORITHM_BYTES)?;
-    let (secret, ttl) = (xdr.opaque(Secret::MAX_BYTES)?, xdr.int()?);
+    let (secret, ttl) = (xdr.opaque(MAX_SECRET_BYTES)?, xdr.int()?);
     Some(Procedure::Remove { key, value_hash, secret, ttl })
 }
 

@@ -1,6 +1,6 @@
 //! The methods that join, leave and look up in a namespace.
 
-use keyquay_protocol::{Namespace, Secret};
+use keyquay_protocol::{Namespace, Weight};
 use keyquay_redir::{Registration, Tree};
 
 use super::call::{APPLICATION, Call, Method, Parameter, Returns, Type};
@@ -55,8 +55,12 @@ async fn join(call: &Call<'_>) -> Result<Reply, Failure> {
 }
 
 async fn leave(call: &Call<'_>) -> Result<Reply, Failure> {
-    let (member, secret) = (registration(call)?, Secret::new(call.bytes(SECRET)?)?);
-    Tree::new(namespace(call)?).leave(&table(call), &member, &secret).await?;
+    let (member, secret) = (registration(call)?, classic::secret(call.bytes(SECRET)?)?);
+    let (tree, table) = (Tree::new(namespace(call)?), table(call));
+    match call.bytes(ID)? {
+        [] => tree.leave_weighted(&table, member.address(), Weight::ONE, &secret).await?,
+        _ => tree.leave(&table, &member, &secret).await?,
+    };
     Ok(Status::Stored.into())
 }
 

@@ -7,7 +7,13 @@ async fn large_rows_do_not_stay_in_memory_beyond_the_cache() {
     const ROWS: u64 = 6000;
     let directory = tempdir().unwrap();
     let (data_dir, cache_bytes) = (directory.path().into(), 1 << 20);
-    let config = StorageConfig { data_dir, capacity_bytes: 1 << 30, cache_bytes, seeds: None };
+    let config = StorageConfig {
+        data_dir,
+        capacity_bytes: 1 << 30,
+        cache_bytes,
+        has_ballast: true,
+        seeds: None,
+    };
     let store = SledStore::open(&config).unwrap();
     (0..ROWS).for_each(|serial| store.write(slot(serial), &[7; 6000]));
     store.flush().await;
@@ -86,8 +92,13 @@ async fn a_full_store_of_tiny_rows_that_are_refreshed_at_random_keeps_within_its
     let rng = &mut StdRng::seed_from_u64(4);
     let directory = tempdir().unwrap();
     let data_dir = directory.path().into();
-    let config =
-        StorageConfig { data_dir, capacity_bytes: CAPACITY, cache_bytes: 64 << 20, seeds: None };
+    let config = StorageConfig {
+        data_dir,
+        capacity_bytes: CAPACITY,
+        cache_bytes: 64 << 20,
+        has_ballast: true,
+        seeds: None,
+    };
     let (store, mut slots) = (SledStore::open(&config).unwrap(), Vec::new());
     for serial in 0..3 * rows {
         slots.push(Slot { forget_at: Timestamp::from_micros(serial), serial });

@@ -24,6 +24,7 @@ fn open(directory: &Path) -> anyhow::Result<SledStore> {
         data_dir,
         capacity_bytes: 1 << 20,
         cache_bytes: 1 << 16,
+        has_ballast: true,
         seeds: None,
     })
 }

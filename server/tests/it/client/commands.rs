@@ -31,10 +31,19 @@ impl Shell {
 
     /// Starts `keyquay` with the words of `line`.
     pub(super) fn spawn(&self, line: &str) -> Child {
+        self.command(line).spawn().unwrap()
+    }
+
+    pub(super) fn command(&self, line: &str) -> Command {
         let mut command = Command::from(keyquay());
         command.args(line.split(' ')).env("KEYQUAY_GATEWAY", &self.gateway);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.current_dir(&self.directory).kill_on_drop(true).spawn().unwrap()
+        command.current_dir(&self.directory).kill_on_drop(true);
+        command
+    }
+
+    pub(super) fn path(&self, name: &str) -> std::path::PathBuf {
+        self.directory.path().join(name)
     }
 
     pub(super) async fn run(&self, line: &str, input: &[u8]) -> Output {
@@ -62,15 +71,15 @@ impl Shell {
     }
 }
 
-async fn finish(child: Child) -> Output {
+pub(super) async fn finish(child: Child) -> Output {
     timeout(PATIENCE, child.wait_with_output()).await.unwrap().unwrap()
 }
 
-fn lines_of(child: &mut Child) -> Lines<BufReader<ChildStdout>> {
+pub(super) fn lines_of(child: &mut Child) -> Lines<BufReader<ChildStdout>> {
     BufReader::new(child.stdout.take().unwrap()).lines()
 }
 
-async fn next_line(lines: &mut Lines<BufReader<ChildStdout>>) -> String {
+pub(super) async fn next_line(lines: &mut Lines<BufReader<ChildStdout>>) -> String {
     timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap()
 }
 
@@ -135,9 +144,9 @@ async fn a_strangers_value_takes_one_harmless_line_unless_the_bytes_are_asked_fo
 async fn a_mistake_is_named_and_a_secret_is_not_repeated() {
     let port = Port::reserve();
     let shell = Shell::at(port.to_string());
-    let long_secret = format!("put k v --secret {}", "hunter2".repeat(6));
+    let long_secret = format!("put k v --secret {}", "hunter2".repeat(147));
     for (line, complaint) in [
-        (&*long_secret, "secret is 42 bytes; the limit is 40"),
+        (&*long_secret, "secret is 1029 bytes; the limit is 1024"),
         ("put k v --replace", "--secret"),
         ("put k v --ttl 0", "at least one second"),
         ("put k v --ttl 1M", "M might mean months"),

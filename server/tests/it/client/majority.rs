@@ -28,7 +28,8 @@ async fn every_command_fails_unless_it_asks_for_less_by_name() {
         "put-immutable v",
         &format!("get-immutable {}", ContentHash::of("v")),
         &format!("get k --from {}", public_key.trim()),
-        "join crew here",
+        "leave crew here --secret s",
+        "members crew --watch",
         "lookup crew k",
         "members crew",
     ] {

@@ -10,7 +10,9 @@ mod lost_replies;
 mod majority;
 mod manual;
 mod namespace_faults;
+mod namespace_watch;
 mod namespaces;
+mod scripts;
 
 // Their `main` is not called; each offers the rest of itself as `run`.
 #[allow(dead_code)]

@@ -85,13 +85,16 @@ async fn a_bad_put_names_its_field_and_stores_nothing() {
     }
     for (body, words) in [
         (json!({"value": "v".repeat(6145)}), "value is 6145 bytes; the limit is 6144"),
-        (json!({"value": "v", "secret": "s".repeat(41)}), "secret is 41 bytes; the limit is 40"),
+        (
+            json!({"value": "v", "secret": "s".repeat(1025)}),
+            "secret is 1025 bytes; the limit is 1024",
+        ),
     ] {
         gateway.post("/v1/keys/k", body).await.refused(413, "too_large", words);
     }
     assert!(gateway.values("k").await.is_empty());
     gateway
-        .post("/v1/keys/k", json!({"value": "v".repeat(6144), "secret": "s".repeat(40)}))
+        .post("/v1/keys/k", json!({"value": "v".repeat(6144), "secret": "s".repeat(1024)}))
         .await
         .ok();
 }

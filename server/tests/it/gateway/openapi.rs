@@ -43,3 +43,19 @@ async fn every_reference_in_the_document_resolves() {
         assert!(document.pointer(pointer).is_some(), "{pointer}");
     }
 }
+
+#[tokio::test]
+async fn every_stream_gives_the_schemas_of_its_events() {
+    let document = Process::start(&[]).await.get("/openapi.json").await.ok();
+    let events_of = |path: &str| {
+        let content = &document["paths"][path]["get"]["responses"]["200"]["content"];
+        let kinds = content.get("text/event-stream")?["schema"]["oneOf"].as_array().expect(path);
+        assert!(kinds.iter().all(|kind| kind["properties"]["data"]["$ref"].is_string()), "{path}");
+        let names = kinds.iter().map(|kind| kind["properties"]["event"]["enum"][0].as_str());
+        Some(names.collect::<Option<Vec<_>>>().expect(path).join(" "))
+    };
+    assert_eq!(events_of("/v1/watch/{key}").unwrap(), "put ready remove expire error");
+    assert_eq!(events_of("/v1/namespaces/{ns}/watch").unwrap(), "join ready leave error");
+    let mut streams = document["paths"].as_object().unwrap().keys().filter_map(|it| events_of(it));
+    assert!(streams.all(|names| names.ends_with(" error")));
+}

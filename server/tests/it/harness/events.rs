@@ -25,14 +25,17 @@ impl Events {
         gateway.request(Method::GET, path).send().await.unwrap().into()
     }
 
-    /// The next event's name, and its data's `value`, or an error's `code`.
+    /// The next event's name, and its data's `value` or `address`, or an error's `code`.
     pub(crate) async fn next(&mut self) -> String {
         loop {
             if let Some(event) = self.block().await.strip_prefix("event: ") {
                 let (name, data) = event.split_once("\ndata: ").unwrap();
                 let data: Value = serde_json::from_str(data.lines().next().unwrap()).unwrap();
-                return (data["value"].as_str().or(data["code"].as_str()))
-                    .map_or(name.into(), |value| format!("{name} {value}"));
+                return (data["value"]
+                    .as_str()
+                    .or(data["address"].as_str())
+                    .or(data["code"].as_str()))
+                .map_or(name.into(), |value| format!("{name} {value}"));
             }
         }
     }

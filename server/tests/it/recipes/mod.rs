@@ -1,6 +1,8 @@
 //! The programs in `docs/recipes/`, run as the manual says.
 
 mod dyndns;
+mod fleet;
+mod python;
 mod wireguard;
 
 use std::ffi::OsStr;

@@ -9,6 +9,7 @@
 mod group;
 mod mirror;
 mod reader;
+mod set;
 mod stream;
 mod topics;
 mod wait;
@@ -16,7 +17,9 @@ mod wait;
 use keyquay_protocol::Key;
 pub use mirror::Event;
 pub(crate) use reader::Reader;
+pub use set::WatchSet;
 pub use stream::Watch;
+pub use topics::Permit;
 pub(crate) use topics::Topics;
 pub use wait::Until;
 

@@ -210,7 +210,7 @@ struct Reading {
     degraded: bool,
 }
 
-fn watched(topic: &Topic) -> Watched {
+pub(super) fn watched(topic: &Topic) -> Watched {
     let digest = topic.state.lock().mirror.digest;
     Watched { key: topic.key, selection: topic.scope.selection(), digest }
 }

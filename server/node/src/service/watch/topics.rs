@@ -110,13 +110,19 @@ pub(super) struct Work {
     pub read_all: bool,
 }
 
-/// One watcher's place, given up on drop.
+/// Counts as one of a client's watchers, until it is dropped.
+pub struct Permit {
+    topics: Arc<Topics>,
+    client: Client,
+}
+
+/// Keeps a topic open, until it is dropped.
 pub(super) struct Subscription {
     topics: Arc<Topics>,
     pub topic: Arc<Topic>,
-    client: Client,
-    /// The first round after which the mirror has every write made before the subscription.
+    /// The first round after which the mirror has every write made before the last check.
     first_round: u64,
+    permit: Option<Permit>,
 }
 
 impl Topics {
@@ -126,6 +132,13 @@ impl Topics {
         key: Key,
         scope: Scope,
     ) -> Result<Subscription, Error> {
+        let permit = self.take_permit(caller)?;
+        let mut subscription = self.share(key, scope, caller.consistency);
+        subscription.permit = Some(permit);
+        Ok(subscription)
+    }
+
+    pub(super) fn take_permit(self: &Arc<Self>, caller: &Caller) -> Result<Permit, Error> {
         let registry = &mut *self.registry.write();
         let open = registry.by_client.entry(caller.client.clone()).or_default();
         if *open == MAX_WATCHERS_PER_CLIENT {
@@ -133,8 +146,17 @@ impl Topics {
         }
         *open += 1;
         registry.watchers += 1;
+        Ok(Permit { topics: Arc::clone(self), client: caller.client.clone() })
+    }
 
-        let consistency = caller.consistency.for_surveying();
+    /// A subscription that counts against no client.
+    pub(super) fn share(
+        self: &Arc<Self>,
+        key: Key,
+        scope: Scope,
+        consistency: Consistency,
+    ) -> Subscription {
+        let (registry, consistency) = (&mut *self.registry.write(), consistency.for_surveying());
         let shared = registry.topics.get(&(key, scope, consistency));
         let topic =
             shared.filter(|it| it.state.lock().error.is_none()).cloned().unwrap_or_else(|| {
@@ -152,15 +174,9 @@ impl Topics {
             });
         let first_round = topic.add_work(|state| {
             state.subscribers += 1;
-            state.work.check = true;
-            state.begun + 1
+            state.ask_for_check()
         });
-        Ok(Subscription {
-            topics: Arc::clone(self),
-            topic,
-            client: caller.client.clone(),
-            first_round,
-        })
+        Subscription { topics: Arc::clone(self), topic, first_round, permit: None }
     }
 
     /// Takes a replica's word that a row has changed.
@@ -200,6 +216,10 @@ impl Topics {
         self.registry.read().of(key).map(|topic| bytes(topic.state.lock())).sum()
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::SeqCst)
+    }
+
     pub(super) fn end(&self) {
         self.ended.store(true, Ordering::SeqCst);
         self.all().iter().for_each(|topic| topic.changed.raise());
@@ -221,6 +241,14 @@ impl Topic {
     }
 }
 
+impl State {
+    /// Gives the round that will do the check.
+    fn ask_for_check(&mut self) -> u64 {
+        self.work.check = true;
+        self.begun + 1
+    }
+}
+
 impl Work {
     /// The rows to read, given that the mirror may have caught up with a hint meanwhile.
     pub(super) fn stale_rows(&self, mirror: &Mirror) -> BTreeSet<EntryId> {
@@ -233,6 +261,11 @@ impl Work {
 }
 
 impl Subscription {
+    /// Has the mirror count as untrue until the replicas have checked it again.
+    pub(super) fn check(&mut self) {
+        self.first_round = self.topic.add_work(State::ask_for_check);
+    }
+
     /// Shows `look` the mirror, as soon as it is true and after each change, until that gives
     /// something. Gives `None` if the node shuts down first. Cancel-safe.
     pub(super) async fn until<T>(
@@ -244,7 +277,7 @@ impl Subscription {
             if let Some(found) = self.look(&mut look)?.transpose()?.flatten() {
                 return Ok(Some(found));
             }
-            if self.topics.ended.load(Ordering::SeqCst) {
+            if self.topics.has_ended() {
                 return Ok(None);
             }
             self.topic.changed.after(seen).await;
@@ -252,14 +285,14 @@ impl Subscription {
     }
 
     /// Shows `look` the mirror, if it is true yet.
-    fn look<T>(&self, look: impl FnOnce(&mut Mirror) -> T) -> Result<Option<T>, Error> {
+    pub(super) fn look<T>(&self, look: impl FnOnce(&mut Mirror) -> T) -> Result<Option<T>, Error> {
         let state = &mut *self.topic.state.lock();
         state.error.clone().map_or(Ok(()), Err)?;
         Ok((state.ended >= self.first_round).then(|| look(&mut state.mirror)))
     }
 }
 
-impl Drop for Subscription {
+impl Drop for Permit {
     fn drop(&mut self) {
         let registry = &mut *self.topics.registry.write();
         registry.watchers -= 1;
@@ -269,6 +302,12 @@ impl Drop for Subscription {
                 registry.by_client.remove(&self.client);
             }
         }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let registry = &mut *self.topics.registry.write();
         let Topic { key, scope, consistency, state, work_added, .. } = &*self.topic;
         let mut state = state.lock();
         state.subscribers -= 1;

@@ -1,10 +1,14 @@
 //! ReDiR on behalf of callers who have no library. It is the client's own code, run over the node,
 //! so both see one tree; and each put is admitted as the caller's.
 
+mod follower;
+mod roll;
+mod watch;
+
 use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use keyquay_node::{Caller, Cursor, Put, Query, Remove};
@@ -13,8 +17,10 @@ use keyquay_protocol::{Digest, ErrorCode, Key, MAX_PAGE_ENTRIES, Namespace, Secr
 use keyquay_redir::{self as redir, Entry, Lookup, Member, Page, Table, Tree};
 use parking_lot::Mutex;
 
+pub(super) use self::roll::{Addresses, Event};
+pub(super) use self::watch::{Followers, Watch};
 use super::failure::Failure;
-use super::session::Session;
+use super::session::{Session, page_bytes};
 
 /// The most members after the responsible one that a lookup may ask for.
 pub(crate) const MAX_SUCCESSORS: u8 = 16;
@@ -53,11 +59,13 @@ pub(super) struct Local<'a> {
     session: &'a Session,
     caller: &'a Caller,
     degraded: AtomicBool,
+    /// Of the pages that the session holds on its account.
+    held_bytes: AtomicUsize,
 }
 
 impl<'a> Local<'a> {
     pub(super) fn new(session: &'a Session, caller: &'a Caller) -> Self {
-        Self { session, caller, degraded: AtomicBool::new(false) }
+        Self { session, caller, degraded: AtomicBool::new(false), held_bytes: AtomicUsize::new(0) }
     }
 
     /// Whether any read or write so far has lacked a majority.
@@ -74,11 +82,16 @@ impl Table for Local<'_> {
     type Error = Failure;
     type Cursor = Cursor;
 
+    fn forget_pages(&self) {
+        self.session.release(self.held_bytes.swap(0, Ordering::Relaxed));
+    }
+
     async fn get(&self, key: Key, cursor: Option<Cursor>) -> Result<Page<Cursor>, Failure> {
         // A node on its own answers without ever waiting, and one request may make hundreds.
         tokio::task::consume_budget().await;
         let query = Query { cursor, limit: MAX_PAGE_ENTRIES, ..Query::new(key) };
         let page = self.session.read_page(self.caller, &query).await?;
+        self.held_bytes.fetch_add(page_bytes(&page), Ordering::Relaxed);
         self.note(page.degraded);
         let now = self.session.node().now();
         let entries = page.entries.into_iter().map(|entry| {
