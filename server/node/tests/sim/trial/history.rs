@@ -1,11 +1,12 @@
 //! What clients asked and were told, in true time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 use keyquay_node::{Error, Timestamp};
 
+use super::checkers::linearizable::Exchange;
 use crate::world::EPOCH;
 
 /// An entry: a value under a key, with its secret.
@@ -115,6 +116,21 @@ pub(crate) struct Reading<T> {
     pub during: Interval,
 }
 
+/// An entry of the group, or the signed record that has rivals. Without a value, a remove or none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Record {
+    pub slot: usize,
+    pub seq: u64,
+    pub value: Option<u8>,
+}
+
+impl Record {
+    /// A record may give way only to one that ranks higher.
+    pub(crate) fn rank(self) -> (u64, bool) {
+        (self.seq, self.value.is_none())
+    }
+}
+
 /// What a watcher believes of a key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Belief {
@@ -147,6 +163,13 @@ pub(crate) struct History {
     pub beliefs: Vec<Belief>,
     pub signed_puts: Vec<Setting<u64>>,
     pub signed_gets: Vec<Reading<Option<u64>>>,
+    pub records: Vec<Setting<Record>>,
+    pub records_met: Vec<Reading<Record>>,
+    /// The group as its watcher has it, and as it was listed at the end.
+    pub group_belief: Vec<Record>,
+    pub last_group: Vec<Record>,
+    /// By key.
+    pub claims: BTreeMap<u64, Vec<Exchange>>,
     pub blocks: Vec<Setting<bool>>,
     pub blocks_met: Vec<Reading<bool>>,
     pub visits: Vec<Visit>,

@@ -4,6 +4,7 @@
 //! `KEYQUAY_SEEDS=0..1000` chooses the seeds.
 
 mod checkers;
+mod contest;
 mod faults;
 mod history;
 mod planted;
@@ -98,6 +99,8 @@ impl Trial {
         self.verdict.demand(Promise::OneLeader, world.has_one_leader(), || world.describe());
         client.read_all(world.now()).await;
         client.get_signed().await;
+        let last_group = client.list_group().await.unwrap_or_default();
+        self.workload.history.lock().last_group = last_group;
 
         let history = self.workload.history.lock().clone();
         self.verdict.judge(&history);

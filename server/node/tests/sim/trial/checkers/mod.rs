@@ -2,6 +2,8 @@
 //!
 //! Whatever a check excuses is a limit that docs/promises.md states.
 
+mod claims;
+pub(crate) mod linearizable;
 mod namespace;
 mod registers;
 mod ring;
@@ -36,6 +38,10 @@ pub(crate) enum Promise {
     /// A write's reply tells how long the value has to live, or whether it was there.
     RepliesAreTrue,
     SignedNeverGoesBack,
+    /// Of different records with one `seq` at most one is acknowledged, and that one stays.
+    OneRecordForEachSeq,
+    ClaimsAreLinearizable,
+    ClaimsLapse,
     BlocksHold,
     MembersAreFound,
     WatchersMissNothing,
@@ -68,6 +74,8 @@ impl Verdict {
     pub(crate) fn judge(&mut self, history: &History) {
         self.judge_values(history);
         self.judge_signed_record(history);
+        self.judge_ties(history);
+        self.judge_claims(history);
         self.judge_blocks(history);
         self.judge_namespace(history);
         self.judge_watchers(history);

@@ -2,9 +2,11 @@
 //!
 //! No request waits for an earlier one, so a node that hangs does not thin the load on the others.
 
+mod claims;
 mod namespace;
 mod operator;
 mod signed;
+mod ties;
 mod values;
 mod watcher;
 
@@ -60,6 +62,8 @@ impl Workload {
         for key in 0..WATCHERS {
             tokio::spawn(workload.clone().watch(key, rng()));
         }
+        tokio::spawn(workload.clone().watch_group(rng()));
+        tokio::spawn(workload.clone().hold_contests(Duration::from_millis(1200), rng()));
         // A namespace doubles the work, so only some trials have one.
         if rng().random_bool(0.4) {
             workload.start_namespace(rng());
@@ -92,6 +96,8 @@ impl Workload {
             sleep(Duration::from_millis(rng.random_range(1..400))).await;
             let at_work = Arc::new(self.at_work.clone().read_owned().await);
             let target = values::any_name(self.now(), &mut rng);
+            let tie = (rng.random_bool(0.1) && self.network.knows_all_rows())
+                .then(|| rng.random_range(0..6));
             for _ in 0..[1, 1, 2, 4][rng.random_range(0..4)] {
                 let Some(mut client) = self.any_client(&mut rng) else { break };
                 if rng.random_bool(lenient_share) {
@@ -101,6 +107,7 @@ impl Workload {
                 tokio::spawn(async move {
                     sleep(Duration::from_millis(rng.random_range(0..20))).await;
                     match rng.random_range(0..100) {
+                        _ if let Some(burst) = tie => client.use_tie(burst, &mut rng).await,
                         0..88 => client.use_value(target, &mut rng).await,
                         88..94 => client.use_immutable(target, &mut rng).await,
                         94..99 if !client.workload.network.knows_all_rows() => {}
