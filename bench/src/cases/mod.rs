@@ -1,6 +1,7 @@
 //! The things that can be measured, one to a subcommand.
 
 mod churn;
+mod claims;
 mod compare;
 mod fleet;
 mod floods;
@@ -24,6 +25,8 @@ use crate::rig::Rig;
 pub(crate) enum Case {
     /// Puts and gets a second, beside etcd, webdis and nginx
     Compare(compare::Options),
+    /// Claims of free keys a second on three nodes, beside etcd's transactions
+    Claims(claims::Options),
     /// One client's rates, beside those with another build of Keyquay
     Versus(versus::Options),
     /// What one address or network can cost a node and its other clients
@@ -50,6 +53,7 @@ impl Case {
     pub(crate) async fn run(self, rig: &Rig) -> Result<()> {
         match self {
             Self::Compare(options) => compare::run(rig, &options).await,
+            Self::Claims(options) => claims::run(rig, &options).await,
             Self::Versus(options) => versus::run(rig, &options).await,
             Self::Floods(options) => floods::run(rig, &options).await,
             Self::Mix(options) => mix::run(rig, &options).await,

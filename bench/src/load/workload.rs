@@ -16,7 +16,7 @@ pub(crate) const VALUE_BYTES: usize = 256;
 pub(crate) const TTL_SECS: u64 = 600;
 
 pub(crate) struct Workload {
-    /// Whole HTTP requests, each with one [`KEY`], which are sent in turn.
+    /// Whole HTTP requests, each with [`KEY`] once or more, which are sent in turn.
     pub(crate) templates: Vec<String>,
     /// The pieces of text that a right reply holds.
     pub(crate) expected: Vec<String>,

@@ -51,6 +51,20 @@ pub(crate) fn puts() -> Workload {
     }
 }
 
+/// Transactions that put a key with a lease if it does not exist.
+pub(crate) fn creates() -> Workload {
+    let value = BASE64_STANDARD.encode(value());
+    let is_absent = format!(r#"{{"key":"{KEY}","target":"CREATE","create_revision":0}}"#);
+    let body = |id| {
+        let put = format!(r#"{{"request_put":{{"key":"{KEY}","value":"{value}","lease":{id}}}}}"#);
+        format!(r#"{{"compare":[{is_absent}],"success":[{put}]}}"#)
+    };
+    Workload {
+        templates: LEASE_IDS.map(|id| http::post("/v3/kv/txn", &body(id))).collect(),
+        expected: vec![r#""succeeded":true"#.to_owned()],
+    }
+}
+
 pub(crate) fn gets() -> Workload {
     let request = http::post("/v3/kv/range", &format!(r#"{{"key":"{KEY}"}}"#));
     Workload::new(request, &[&format!(r#""value":"{}""#, BASE64_STANDARD.encode(value()))])

@@ -148,6 +148,12 @@ pub(crate) fn json_puts(ttl_secs: u64) -> Workload {
     Workload::new(put(KEY, &value(), ttl_secs), &[&stored, NOT_DEGRADED])
 }
 
+pub(crate) fn claims() -> Workload {
+    let body = format!(r#"{{"secret":"bench","value":"{}","ttl":{TTL_SECS}}}"#, value());
+    let granted = format!(r#""ttl":{TTL_SECS}"#);
+    Workload::new(http::post(&format!("/v1/claims/{KEY}"), &body), &[r#""fence":"#, &granted])
+}
+
 pub(crate) fn json_gets() -> Workload {
     Workload::new(get(KEY), &[&entry_with(&value()), NOT_DEGRADED])
 }

@@ -7,8 +7,8 @@
 
 ---@type table[]
 local threads = {}
----@type string[], string[], string[]
-local heads, tails, expected = {}, {}, {}
+---@type string[][], string[]
+local templates, expected = {}, {}
 ---@type integer, integer, integer
 local series, key_count, sent = 0, 0, 0
 
@@ -22,9 +22,11 @@ end
 function init(args)
   local file = assert(io.open(args[1], "rb"))
   for template in file:read("*a"):gmatch("%Z+") do
-    local first, last = template:find(string.rep("?", 16), 1, true)
-    table.insert(heads, template:sub(1, first - 1))
-    table.insert(tails, template:sub(last + 1))
+    local pieces = {}
+    for piece in (template:gsub(string.rep("%?", 16), "\0") .. "\0"):gmatch("(%Z*)%z") do
+      table.insert(pieces, piece)
+    end
+    table.insert(templates, pieces)
   end
   file:close()
 
@@ -50,8 +52,7 @@ function request()
   local number = key_count == 0 and sent or math.random(key_count) - 1
   -- The same as `key` in workload.rs.
   local key = string.format("%08x%08x", number * 1664525 % 2 ^ 32, series)
-  local template = sent % #heads + 1
-  return heads[template] .. key .. tails[template]
+  return table.concat(templates[sent % #templates + 1], key)
 end
 
 ---@param status integer

@@ -1,6 +1,10 @@
 //! Claims: on one node, raced for on a ring, and held by the client and the command line.
 
 mod api;
+mod history;
+#[allow(dead_code, reason = "the simulation makes more kinds of request")]
+#[path = "../../../node/tests/sim/trial/checkers/linearizable.rs"]
+mod linearizable;
 mod rivals;
 
 use serde_json::json;

@@ -57,7 +57,7 @@ async fn soon<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// The first block of `language` after `heading`, on a page of the manual.
-fn example(page: &str, heading: &str, language: &str) -> String {
+pub(crate) fn example(page: &str, heading: &str, language: &str) -> String {
     let path = format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"));
     let text = std::fs::read_to_string(path).unwrap();
     let section = text.split_once(heading).unwrap().1;
