@@ -20,6 +20,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::claims::{Claim, Group};
 use crate::{
     Builder, Consistency, ContentHash, Digest, Entry, Error, Event, Handover, Immutable, Join, Key,
     Lookup, Member, MemberEvent, Page, PublicKey, Query, Removed, Route, RouteMode, Secret, Signed,
@@ -50,6 +51,9 @@ macro_rules! wrapper {
         }
     };
 }
+
+// After the macros, which it uses.
+mod claims;
 
 wrapper! {
     /// A blocking [`Client`](crate::Client). Clones are cheap and share connections.

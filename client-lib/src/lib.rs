@@ -25,6 +25,8 @@
 //! | read all of a key's values, or one page | [`Client::entries`], [`Client::get`] |
 //! | hear of changes | [`Client::wait_for`], [`Client::wait_for_change`], [`Client::watch`] |
 //! | store what cannot be forged | [`Client::put_immutable`], [`Client::put_signed`] |
+//! | have a key to yourself: a lock, a leader, a unique name | [`Client::claim`] |
+//! | keep a set that only chosen writers can add to | [`Client::group`] |
 //! | share keys out among hosts | [`Client::namespace`] |
 //! | hide keys and values from the gateway | [`Client::encrypted`] |
 //! | do any of these without `async` | [`blocking`] |
@@ -35,12 +37,14 @@
 
 pub mod blocking;
 mod builder;
+mod claim;
 mod client;
 mod encryption;
 mod error;
 mod events;
 mod feed;
 mod gateways;
+mod group;
 mod immutable;
 mod lease;
 mod namespace;
@@ -55,13 +59,15 @@ mod watch;
 mod write;
 
 pub use builder::{Builder, Consistency};
+pub use claim::{Claim, Holder};
 pub use client::Client;
 pub use error::Error;
 pub use feed::Feed;
+pub use group::{Evicted, Group, GroupEntry};
 pub use immutable::Immutable;
 pub use keyquay_protocol::{
-    Address, ContentHash, Digest, ErrorCode, Invalid, Key, NodeId, Problem, PublicKey, Secret,
-    Signature, SignedRecord, SigningKey, Value,
+    Address, ContentHash, Digest, ErrorCode, Grant, Invalid, Key, NodeId, Problem, PublicKey,
+    Secret, Signature, SignedRecord, SigningKey, Value,
 };
 pub use keyquay_redir::{Lookup, Member, Members, MembersCursor, Registration, Share};
 pub use lease::Lease;

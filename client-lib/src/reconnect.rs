@@ -19,7 +19,7 @@ use crate::{Client, Error, Feed};
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// A set of things, as the caller will believe it to be once it has read the pending events.
-pub(crate) trait Subject: Default + Send + 'static {
+pub(crate) trait Subject: Send + Sync + 'static {
     type Event: Send + 'static;
     /// One of the things.
     type Item: Send;
@@ -28,7 +28,7 @@ pub(crate) trait Subject: Default + Send + 'static {
     const LIMIT: (usize, &'static str);
 
     /// Reads an event other than `ready` and `error`. A later release may send unknown kinds.
-    fn read(gateway: &Gateway, event: &RawEvent) -> Result<Option<Self::Event>, Error>;
+    fn read(&self, gateway: &Gateway, event: &RawEvent) -> Result<Option<Self::Event>, Error>;
 
     /// What the event adds, if it is of the kind that adds something.
     fn added_by(event: Self::Event) -> Option<Self::Item>;
@@ -46,14 +46,14 @@ pub(crate) trait Subject: Default + Send + 'static {
 
 impl Client {
     /// The events of the stream at `path`. Only an error that is not transient ends them.
-    pub(crate) fn follow<S: Subject>(&self, path: String) -> Feed<S::Event> {
+    pub(crate) fn follow<S: Subject>(&self, path: String, reported: S) -> Feed<S::Event> {
         let watch = Watch {
             client: self.clone(),
             request: Request::read(path, self.consistency),
             connection: None,
             pause: Duration::ZERO,
             failures: 0,
-            reported: S::default(),
+            reported,
         };
         Feed::new(stream::unfold(Some(watch), |watch| async {
             let mut watch = watch?;
@@ -85,7 +85,7 @@ impl<S: Subject> Watch<S> {
                 self.connect().await.inspect_err(|error| self.back_off(error))?;
                 continue;
             };
-            match connection.next::<S>().await {
+            match connection.next(&self.reported).await {
                 Ok(Some(event)) => self.reported.report(event),
                 Ok(None) => {}
                 Err(error) if error.is_transient() => {
@@ -109,7 +109,7 @@ impl<S: Subject> Watch<S> {
     async fn connect(&mut self) -> Result<(), Error> {
         sleep(self.pause).await;
         let (request, timeout) = (&self.request, self.client.timeout);
-        let open = |gateway| Connection::open::<S>(gateway, request, timeout);
+        let open = |gateway| Connection::open(gateway, request, timeout, &self.reported);
         let (connection, current) = self.client.with_failover(open).await?;
         self.connection = Some(connection);
         self.reported.catch_up(current);
@@ -137,6 +137,7 @@ impl Connection {
         gateway: &Gateway,
         request: &Request,
         timeout: Duration,
+        subject: &S,
     ) -> Result<(Self, Vec<S::Item>), Error> {
         let response = gateway.within(timeout, gateway.open(request)).await?;
         let kind = response.headers().get(CONTENT_TYPE);
@@ -152,7 +153,7 @@ impl Connection {
         };
         let mut current = Vec::new();
         while current.len() <= S::LIMIT.0 {
-            let Some(event) = connection.next::<S>().await? else {
+            let Some(event) = connection.next(subject).await? else {
                 return Ok((connection, current));
             };
             let too_soon = || gateway.bad_reply("it reported a change before it was ready");
@@ -162,7 +163,7 @@ impl Connection {
     }
 
     /// The next event, or `None` for `ready`.
-    async fn next<S: Subject>(&mut self) -> Result<Option<S::Event>, Error> {
+    async fn next<S: Subject>(&mut self, subject: &S) -> Result<Option<S::Event>, Error> {
         let gateway = &self.gateway;
         loop {
             while let Some(event) = self.decoder.pop() {
@@ -172,7 +173,9 @@ impl Connection {
                         let problem: Problem = gateway.parse(&event.data)?;
                         return Err(Error::Refused { problem, retry_after: event.retry });
                     }
-                    _ if let Some(event) = S::read(gateway, &event)? => return Ok(Some(event)),
+                    _ if let Some(event) = subject.read(gateway, &event)? => {
+                        return Ok(Some(event));
+                    }
                     _ => {}
                 }
             }

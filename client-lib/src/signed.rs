@@ -193,7 +193,6 @@ impl Client {
             .filter(|record| record.expires_at > unix_time().as_secs()))
     }
 
-    /// The gateway can neither number a record nor cut its life, since both are signed.
     async fn sign_and_send(
         &self,
         attempts: &Attempts,
@@ -202,13 +201,29 @@ impl Client {
         value: Option<Value>,
         ttl: Ttl,
     ) -> Result<(SignedRecord, Published), Error> {
+        let send = |seq, expires_at| {
+            let record = signing_key.sign(key, seq, expires_at, value.clone());
+            async move {
+                let record = record?;
+                self.send_signed(attempts, &record).await.map(|published| (record, published))
+            }
+        };
+        self.with_corrections(ttl, send).await
+    }
+
+    /// Has `send` sign and send a record, given its `seq` and expiry, until one is accepted. The
+    /// gateway can neither number a record nor cut its life, since both are signed.
+    pub(crate) async fn with_corrections<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        ttl: Ttl,
+        send: impl Fn(u64, u64) -> F,
+    ) -> Result<T, Error> {
         let (mut seq, mut ttl_secs) = (unix_time().as_millis() as u64, ttl.as_secs());
         let mut corrections = 0;
         loop {
             let expires_at = unix_time().as_secs() + u64::from(ttl_secs);
-            let record = signing_key.sign(key, seq, expires_at, value.clone())?;
-            let error = match self.send_signed(attempts, &record).await {
-                Ok(published) => return Ok((record, published)),
+            let error = match send(seq, expires_at).await {
+                Ok(sent) => return Ok(sent),
                 Err(error) => error,
             };
             match &error {

@@ -13,19 +13,31 @@ use crate::reconnect::Subject;
 use crate::request::Gateway;
 use crate::{Client, Entry, Error, Feed};
 
-/// Something that happened to a watched key.
+/// Something that happened to a watched key, or with [`GroupEntry`](crate::GroupEntry) to a group.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Event {
+pub enum Event<T = Entry> {
     /// The key has a value that it did not have.
-    Put(Entry),
+    Put(T),
     /// The values that were there at the start have all been reported. It comes once.
     Ready,
     /// A value was removed.
-    Remove(Entry),
+    Remove(T),
     /// A value ran out. One that went while the watch was reconnecting counts as expired if the
     /// life it was first seen with had ended, and otherwise as removed.
-    Expire(Entry),
+    Expire(T),
+}
+
+impl<T> Event<T> {
+    /// The kind that a stream calls `name`.
+    pub(crate) fn named(name: &[u8]) -> Option<fn(T) -> Self> {
+        match name {
+            b"put" => Some(Self::Put),
+            b"remove" => Some(Self::Remove),
+            b"expire" => Some(Self::Expire),
+            _ => None,
+        }
+    }
 }
 
 impl Event {
@@ -66,7 +78,7 @@ impl Client {
     /// ```
     pub fn watch(&self, key: impl Into<Key>) -> Feed<Event> {
         let place = self.place(key);
-        let events = self.follow::<Reported>(format!("watch/{}", place.key));
+        let events = self.follow(format!("watch/{}", place.key), Reported::default());
         Feed::new(events.try_filter_map(move |event| std::future::ready(Ok(event.opened(&place)))))
     }
 }
@@ -94,13 +106,8 @@ impl Subject for Reported {
     /// new before the old have gone.
     const LIMIT: (usize, &'static str) = (2 * 10_000, "values");
 
-    fn read(gateway: &Gateway, event: &RawEvent) -> Result<Option<Event>, Error> {
-        let kind = match &event.name[..] {
-            b"put" => Event::Put,
-            b"remove" => Event::Remove,
-            b"expire" => Event::Expire,
-            _ => return Ok(None),
-        };
+    fn read(&self, gateway: &Gateway, event: &RawEvent) -> Result<Option<Event>, Error> {
+        let Some(kind) = Event::named(&event.name) else { return Ok(None) };
         Ok(Some(kind(Entry::from_json(gateway.parse(&event.data)?))))
     }
 

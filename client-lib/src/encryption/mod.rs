@@ -109,6 +109,9 @@ pub(crate) enum Purpose {
     Value(Option<Digest>),
     Immutable,
     Signed(PublicKey),
+    Claim,
+    /// With its writer.
+    Group(PublicKey),
 }
 
 impl Purpose {
@@ -116,6 +119,8 @@ impl Purpose {
         let (kind, owner): (&str, &[u8]) = match self {
             Self::Value(None) => ("value", &[]),
             Self::Value(Some(secret_hash)) => ("value", secret_hash.as_bytes()),
+            Self::Claim => ("claim", &[]),
+            Self::Group(writer) => ("group", writer.as_bytes()),
             Self::Immutable => ("immutable", &[]),
             Self::Signed(public_key) => ("signed", public_key.as_bytes()),
         };

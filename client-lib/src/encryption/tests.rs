@@ -17,6 +17,8 @@ fn purpose(case: &Json) -> Option<Purpose> {
         "value" => Some(Purpose::Value(owner.parse().ok())),
         "immutable" => Some(Purpose::Immutable),
         "signed" => Some(Purpose::Signed(owner.parse().unwrap())),
+        "claim" => Some(Purpose::Claim),
+        "group" => Some(Purpose::Group(owner.parse().unwrap())),
         _ => None,
     }
 }

@@ -47,7 +47,7 @@ impl Namespace {
     /// ```
     pub fn watch(&self) -> Feed<MemberEvent> {
         match self.path_at_gateway() {
-            Ok(path) => self.client.follow::<Reported>(format!("{path}/watch")),
+            Ok(path) => self.client.follow(format!("{path}/watch"), Reported::default()),
             Err(invalid) => Feed::new(stream::iter([Err(invalid.into())])),
         }
     }
@@ -79,7 +79,7 @@ impl Subject for Reported {
 
     const LIMIT: (usize, &'static str) = (Tracker::MAX_MEMBERS, "members");
 
-    fn read(gateway: &Gateway, event: &RawEvent) -> Result<Option<MemberEvent>, Error> {
+    fn read(&self, gateway: &Gateway, event: &RawEvent) -> Result<Option<MemberEvent>, Error> {
         let kind = match &event.name[..] {
             b"join" => MemberEvent::Join,
             b"leave" => MemberEvent::Leave,

@@ -32,10 +32,18 @@ impl Action for Keygen {
 }
 
 pub(super) fn load(path: &Path) -> anyhow::Result<SigningKey> {
+    read_with(path, |text| Ok(SigningKey::from_pem(text)?))
+}
+
+/// Reads a small file of text, in whichever encoding an editor saved it.
+pub(super) fn read_with<T>(
+    path: &Path,
+    parse: impl Fn(&str) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let read = || {
         let mut bytes = Vec::new();
         File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        anyhow::Ok(SigningKey::from_pem(&encoding_rs::UTF_8.decode(&bytes).0)?)
+        parse(&encoding_rs::UTF_8.decode(&bytes).0)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,7 +1,9 @@
 //! The commands that talk to a gateway. Each is a few calls on `keyquay-client`, and some printing.
 
 mod child;
+mod claims;
 mod encryption;
+mod groups;
 mod health;
 mod join;
 mod key_file;
@@ -42,6 +44,22 @@ pub(super) enum Command {
     GetImmutable(With<read::GetImmutable>),
     /// Make a private key for signed records, and print its public key
     Keygen(With<key_file::Keygen>),
+    /// Have a key to yourself, until Ctrl-C or for as long as a command runs
+    Claim(With<claims::TakeClaim>),
+    /// Print the value of whoever has claimed a key
+    Holder(With<claims::Holder>),
+    /// Admit a writer to your group, and print the grant to give it
+    Grant(With<groups::MakeGrant>),
+    /// Set your entry in a group
+    PutInGroup(With<groups::Put>),
+    /// Remove your entry from a group
+    RemoveFromGroup(With<groups::Remove>),
+    /// Print each writer in a group, and its value
+    ListGroup(With<groups::List>),
+    /// Print a group's entries, and then each change as it happens
+    WatchGroup(With<groups::Watch>),
+    /// Shut a writer out of your group
+    Evict(With<groups::Evict>),
     /// Join a namespace and stay in it, until Ctrl-C or for as long as a command runs
     Join(With<join::Join>),
     /// Take a member out of a namespace, given the secret that it joined with
@@ -67,6 +85,14 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
         Command::PutImmutable(command) => command.run().await,
         Command::GetImmutable(command) => command.run().await,
         Command::Keygen(command) => command.run().await,
+        Command::Claim(command) => command.run().await,
+        Command::Holder(command) => command.run().await,
+        Command::Grant(command) => command.run().await,
+        Command::PutInGroup(command) => command.run().await,
+        Command::RemoveFromGroup(command) => command.run().await,
+        Command::ListGroup(command) => command.run().await,
+        Command::WatchGroup(command) => command.run().await,
+        Command::Evict(command) => command.run().await,
         Command::Join(command) => command.run().await,
         Command::Leave(command) => command.run().await,
         Command::Lookup(command) => command.run().await,

@@ -48,7 +48,9 @@ impl Action for Put {
         let signals = self.keep.then(Signals::catch).transpose()?;
         if let Some(path) = &self.sign {
             let signing_key = signing_key(path, &self.secret)?;
-            show_signed(output, &client.put_signed(&signing_key, key, &value, ttl).await?)?;
+            let Signed { seq, expires_at, degraded, .. } =
+                client.put_signed(&signing_key, key, &value, ttl).await?;
+            show_signed(output, seq, expires_at, degraded)?;
             let Some(signals) = signals else { return Ok(()) };
             return keep(client.keep_signed(signing_key, key, value, ttl).await?, signals).await;
         }
@@ -73,17 +75,21 @@ impl Action for Put {
     }
 }
 
-fn show_signed(output: Output, signed: &Signed) -> anyhow::Result<()> {
+pub(super) fn show_signed(
+    output: Output,
+    seq: u64,
+    expires_at: u64,
+    degraded: bool,
+) -> anyhow::Result<()> {
     let now_secs = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-    let ttl = Duration::from_secs(signed.expires_at.saturating_sub(now_secs));
-    let (seq, degraded) = (signed.seq, signed.degraded);
+    let ttl = Duration::from_secs(expires_at.saturating_sub(now_secs));
     output::warn_if_degraded(degraded);
     let text = format!("stored for {} with seq {seq}", format_duration(ttl));
     Ok(output.show(text, &PutSignedReply { seq, ttl: seconds(ttl), degraded })?)
 }
 
 /// Reports trouble until a signal comes, and then releases the lease, unless another does.
-async fn keep(mut lease: Lease, mut signals: Signals) -> anyhow::Result<()> {
+pub(super) async fn keep(mut lease: Lease, mut signals: Signals) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             error = lease.next_failure() => {
@@ -166,7 +172,7 @@ impl Action for Remove {
     }
 }
 
-fn read_value(argument: &OsStr) -> anyhow::Result<Value> {
+pub(super) fn read_value(argument: &OsStr) -> anyhow::Result<Value> {
     if argument != "-" {
         return Ok(Value::new(argument.as_encoded_bytes())?);
     }

@@ -2,6 +2,7 @@
 
 mod api;
 mod history;
+mod holding;
 #[allow(dead_code, reason = "the simulation makes more kinds of request")]
 #[path = "../../../node/tests/sim/trial/checkers/linearizable.rs"]
 mod linearizable;

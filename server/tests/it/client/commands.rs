@@ -19,22 +19,22 @@ use super::{TTL, impostor, start};
 use crate::harness::{PATIENCE, Port, Process, keyquay};
 
 /// A shell in an empty directory, with `KEYQUAY_GATEWAY` set.
-pub(super) struct Shell {
+pub(crate) struct Shell {
     gateway: String,
     directory: TempDir,
 }
 
 impl Shell {
-    pub(super) fn at(gateway: String) -> Self {
+    pub(crate) fn at(gateway: String) -> Self {
         Self { gateway, directory: tempfile::tempdir().unwrap() }
     }
 
     /// Starts `keyquay` with the words of `line`.
-    pub(super) fn spawn(&self, line: &str) -> Child {
+    pub(crate) fn spawn(&self, line: &str) -> Child {
         self.command(line).spawn().unwrap()
     }
 
-    pub(super) fn command(&self, line: &str) -> Command {
+    pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::from(keyquay());
         command.args(line.split(' ')).env("KEYQUAY_GATEWAY", &self.gateway);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -42,18 +42,18 @@ impl Shell {
         command
     }
 
-    pub(super) fn path(&self, name: &str) -> std::path::PathBuf {
+    pub(crate) fn path(&self, name: &str) -> std::path::PathBuf {
         self.directory.path().join(name)
     }
 
-    pub(super) async fn run(&self, line: &str, input: &[u8]) -> Output {
+    pub(crate) async fn run(&self, line: &str, input: &[u8]) -> Output {
         let mut child = self.spawn(line);
         child.stdin.take().unwrap().write_all(input).await.unwrap();
         finish(child).await
     }
 
     /// What a command that must succeed prints.
-    pub(super) async fn ok(&self, line: &str) -> String {
+    pub(crate) async fn ok(&self, line: &str) -> String {
         let output = self.run(line, b"").await;
         assert!(output.status.success(), "{line}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
@@ -64,22 +64,22 @@ impl Shell {
     }
 
     /// The complaint of a command that must fail.
-    pub(super) async fn fails(&self, line: &str) -> String {
+    pub(crate) async fn fails(&self, line: &str) -> String {
         let output = self.run(line, b"").await;
         assert!(!output.status.success() && output.stdout.is_empty(), "{line}: {output:?}");
         String::from_utf8(output.stderr).unwrap()
     }
 }
 
-pub(super) async fn finish(child: Child) -> Output {
+pub(crate) async fn finish(child: Child) -> Output {
     timeout(PATIENCE, child.wait_with_output()).await.unwrap().unwrap()
 }
 
-pub(super) fn lines_of(child: &mut Child) -> Lines<BufReader<ChildStdout>> {
+pub(crate) fn lines_of(child: &mut Child) -> Lines<BufReader<ChildStdout>> {
     BufReader::new(child.stdout.take().unwrap()).lines()
 }
 
-pub(super) async fn next_line(lines: &mut Lines<BufReader<ChildStdout>>) -> String {
+pub(crate) async fn next_line(lines: &mut Lines<BufReader<ChildStdout>>) -> String {
     timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap()
 }
 

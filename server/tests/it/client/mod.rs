@@ -1,6 +1,6 @@
 //! The Rust client and the commands built on it, against real nodes and against impostors.
 
-mod commands;
+pub(crate) mod commands;
 mod encryption;
 mod failover;
 mod impostors;
@@ -44,7 +44,7 @@ fn client_of(urls: impl IntoIterator<Item = String>) -> Client {
 }
 
 /// Serves `routes` until the test ends, and gives their URL.
-async fn impostor(routes: Router) -> String {
+pub(crate) async fn impostor(routes: Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, routes).into_future());

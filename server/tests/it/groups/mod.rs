@@ -1,6 +1,7 @@
 //! Signed groups: through the routes, the client and the command line.
 
 mod api;
+mod client;
 mod manual;
 
 use std::time::UNIX_EPOCH;

@@ -1,5 +1,6 @@
 //! The programs in `docs/recipes/`, run as the manual says.
 
+mod claims;
 mod dyndns;
 mod fleet;
 mod python;
