@@ -18,6 +18,7 @@ pub mod json;
 mod key;
 mod namespace;
 mod problem;
+mod room;
 mod signed;
 mod ttl;
 
@@ -27,11 +28,15 @@ pub use invalid::Invalid;
 pub use key::{ContentHash, Digest, Key, NodeId};
 pub use namespace::{Address, Namespace, Weight};
 pub use problem::{ErrorCode, Problem};
+pub use room::{AnyJson, MemberId};
 pub use signed::{PublicKey, Signature, SignedRecord, SigningKey};
 pub use ttl::{Ttl, parse_duration};
 
 /// The most bytes in the body of a request.
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
+
+/// The most bytes in a frame that is sent to a gateway's socket.
+pub const MAX_FRAME_BYTES: usize = 96 * 1024;
 
 /// The entries in a page when the reader names no limit.
 pub const DEFAULT_PAGE_ENTRIES: usize = 100;

@@ -19,7 +19,7 @@ pub enum ErrorCode {
     Unauthorized,
     /// The signature does not match the record.
     BadSignature,
-    /// There is no such route or record.
+    /// There is no such route, record or member.
     NotFound,
     /// The namespace has no members.
     EmptyNamespace,
@@ -31,9 +31,11 @@ pub enum ErrorCode {
     Claimed,
     /// The holding that was to be renewed is over.
     ClaimLost,
+    /// The same member has entered the room on another stream.
+    Replaced,
     /// A field or the body is past its limit.
     TooLarge,
-    /// There is no room for this put now.
+    /// There is no space for this put now, or the room is full.
     OverCapacity,
     /// The client has too many requests or watches, or is over its share. Nothing was written.
     RateLimited,
@@ -70,6 +72,7 @@ impl ErrorCode {
             Self::StaleSequence => (409, "stale_sequence", "Conflict"),
             Self::Claimed => (409, "claimed", "Conflict"),
             Self::ClaimLost => (409, "claim_lost", "Conflict"),
+            Self::Replaced => (409, "replaced", "Conflict"),
             Self::TooLarge => (413, "too_large", "Content Too Large"),
             Self::OverCapacity => (429, "over_capacity", "Too Many Requests"),
             Self::RateLimited => (429, "rate_limited", "Too Many Requests"),

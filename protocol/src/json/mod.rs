@@ -11,6 +11,7 @@ mod keys;
 mod namespaces;
 mod node;
 mod records;
+mod rooms;
 
 pub use census::*;
 pub use claims::*;
@@ -20,6 +21,7 @@ pub use keys::*;
 pub use namespaces::*;
 pub use node::*;
 pub use records::*;
+pub use rooms::*;
 
 /// Declares the body of a request. It has no `Debug`, since it may hold a secret.
 macro_rules! request {

@@ -20,6 +20,8 @@ mod admission;
 
 mod cluster;
 
+mod rooms;
+
 mod replica;
 
 mod coordinator;
@@ -39,7 +41,9 @@ pub use model::{
     CLASSIC_VALUE_BYTES, Client, Consistency, Cursor, Error, ExportRow, Holder, NoRing, OpenError,
     Order, PageShape, ROW_OVERHEAD_BYTES, RowKinds, Timestamp,
 };
+pub use model::{Message, Presence, ROOM_SEATS, RoomError, RoomEvent, RoomId, RoomProtocol};
 pub use node::{Node, Stopped};
+pub use rooms::{Delivery, Entrant, RoomFigures, RoomStream, Rooms};
 pub use service::{
     Caller, Claim, Entry, Event, Export, Found, GroupPage, GroupQuery, OperatorError, Page, Permit,
     Put, Query, Remove, Removed, Service, Stored, Until, Watch, WatchSet,

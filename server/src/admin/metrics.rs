@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use axum::http::header;
 use axum::response::IntoResponse;
-use keyquay_node::Timestamp;
+use keyquay_node::{RoomFigures, Timestamp};
 use keyquay_protocol::json::{CanaryReport, Census, CensusMember, NotRetired};
 use prometheus_client::encoding::prometheus_text::{CONTENT_TYPE, encode};
 use prometheus_client::metrics::counter::ConstCounter;
@@ -23,6 +23,7 @@ use crate::log_queue::dropped_lines;
 pub(super) async fn scrape(admin: Arc<Admin>, audience: Audience) -> impl IntoResponse {
     let mut scrape = Scrape(Registry::with_prefix("keyquay"));
     scrape.node(&admin);
+    scrape.rooms(admin.node.rooms().figures());
     admin.gateway.metrics.register(&mut scrape.0);
     admin.gateway.scheduler.load().register(&mut scrape.0);
     admin.gateway.scheduler.heaviest(1).register(&mut scrape.0, audience == Audience::Operator);
@@ -61,6 +62,18 @@ impl Scrape {
         self.counter("log_dropped_lines", "Lines that the log could not take", dropped_lines());
         self.gauge("watchers", "Open watches and waiting gets", node.watchers() as u64);
         self.gauge("connections", "Open public connections", limiter.open_connections() as u64);
+        self.gauge("sockets", "Those of them that are WebSockets", limiter.open_sockets() as u64);
+    }
+
+    fn rooms(&mut self, rooms: RoomFigures) {
+        self.gauge("rooms", "Rooms that this node keeps", rooms.rooms as u64);
+        self.gauge("room_members", "Members of rooms at this gateway", rooms.members as u64);
+        self.gauge("room_watchers", "Watchers of rooms at this gateway", rooms.watchers as u64);
+        self.counter("room_messages", "Messages that this node's rooms have taken", rooms.messages);
+        self.counter("room_deliveries", "Messages for this gateway's streams", rooms.deliveries);
+        self.counter("room_gaps", "Gaps in this gateway's streams", rooms.gaps);
+        let backlog = rooms.backlog_bytes as u64;
+        self.gauge("room_backlog_bytes", "Events that wait for slow readers", backlog);
     }
 
     fn census(&mut self, census: &Census, now: Timestamp) {

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use keyquay_protocol::{ErrorCode, Invalid, Problem};
 
 use crate::access::Denied;
-use crate::scheduler::Scarce;
+use crate::scheduler::{MAX_STREAMS, Scarce};
 
 /// A refusal, and when it is worth trying again.
 #[derive(Debug, Clone)]
@@ -67,6 +67,12 @@ impl From<keyquay_node::Error> for Failure {
     }
 }
 
+impl From<keyquay_node::RoomError> for Failure {
+    fn from(error: keyquay_node::RoomError) -> Self {
+        Self { retry_after: error.retry_after(), problem: error.into() }
+    }
+}
+
 impl From<Denied> for Failure {
     fn from(Denied { problem, retry_after }: Denied) -> Self {
         Self { problem, retry_after }
@@ -79,6 +85,10 @@ impl From<Scarce> for Failure {
             Scarce::Work => "this client's network asks for more than its share of the node's time",
             Scarce::Memory => "the node is short of memory, and this client has had its share",
             Scarce::UnsentReplies => "this client or its network has not read its earlier replies",
+            Scarce::Streams => {
+                &format!("too many streams and waits; a client may have {MAX_STREAMS}")
+            }
+            Scarce::Sockets => &format!("too many sockets; a client may have {MAX_STREAMS}"),
         };
         Self::new(ErrorCode::RateLimited, detail)
     }

@@ -33,8 +33,11 @@ const COPIES_OF_A_BODY: usize = 4;
 const BODY_BYTES_PER_UNIT: usize = 2048;
 
 impl Session {
-    /// The session of one request.
+    /// The session of one request. One that has come over a socket brings it along.
     pub(super) fn over_http(gateway: Arc<Gateway>, head: &mut Parts) -> Arc<Self> {
+        if let Some(session) = head.extensions.remove() {
+            return session;
+        }
         let unknown = (Ipv4Addr::UNSPECIFIED, 0).into();
         let peer = head.extensions.get().map_or(unknown, |ConnectInfo(peer)| *peer);
         let hangup = head.extensions.remove().unwrap_or_default();

@@ -9,9 +9,12 @@ mod http;
 mod json;
 pub(crate) mod namespaces;
 mod observe;
+mod pipeline;
+mod rooms;
 mod session;
 mod sunrpc;
 mod tally;
+mod websocket;
 mod xmlrpc;
 
 use std::convert::Infallible;

@@ -12,11 +12,12 @@ use axum::http::HeaderMap;
 use keyquay_node::{Caller, Consistency, Node, Page, Query};
 use keyquay_protocol::{ErrorCode, Key, Problem};
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{sleep_until, timeout};
 
 use super::Gateway;
 use super::failure::Failure;
 use super::observe::Finished;
+use super::pipeline::Place;
 use crate::access::Identity;
 use crate::listen::Hangup;
 use crate::scheduler::{BYTES_PER_UNIT, Hold, Payer, Task, Turn};
@@ -74,6 +75,8 @@ pub(crate) struct Session {
     denied: Option<Problem>,
     payer: Payer,
     hangup: Hangup,
+    /// Among the other calls of its socket, if it is one of those.
+    place: Option<Arc<Place>>,
     state: Mutex<State>,
 }
 
@@ -82,6 +85,7 @@ struct State {
     turn: Option<Turn>,
     held_bytes: usize,
     hold: Option<Hold>,
+    wait: Option<Hold>,
     has_written: bool,
 }
 
@@ -99,7 +103,47 @@ impl Session {
             Err(denied) => (Identity::of_address(peer.ip()), Some(denied.problem)),
         };
         let payer = Payer::from(&identity.client);
-        Self { gateway, peer, identity, denied, payer, hangup, state: Mutex::default() }
+        Self {
+            gateway,
+            peer,
+            identity,
+            denied,
+            payer,
+            hangup,
+            place: None,
+            state: Mutex::default(),
+        }
+    }
+
+    /// The session of one of the calls that run side by side on this session's socket.
+    pub(super) fn for_call(&self, place: &Arc<Place>) -> Self {
+        let to_cut_off = Arc::clone(place);
+        Self {
+            gateway: Arc::clone(&self.gateway),
+            peer: self.peer,
+            identity: self.identity.clone(),
+            denied: None,
+            payer: self.payer.clone(),
+            hangup: Hangup::Call(Arc::new(move || to_cut_off.cut_off())),
+            place: Some(Arc::clone(place)),
+            state: Mutex::default(),
+        }
+    }
+
+    pub(super) fn is_on_a_socket(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// On a socket, waits until the calls that lined up before it have taken effect.
+    pub(super) async fn line_up(&self) {
+        if let Some(place) = &self.place {
+            place.line_up().await;
+        }
+    }
+
+    /// Notes that no later call can overtake it any more.
+    pub(super) fn leave_line(&self) {
+        self.place.iter().for_each(|place| place.leave_line());
     }
 
     pub(super) fn node(&self) -> &Node {
@@ -165,6 +209,7 @@ impl Session {
         if std::mem::replace(&mut state.held_bytes, held_before) != held_before {
             state.hold.as_mut().map(|hold| hold.request(held_before));
         }
+        state.wait = None;
         std::mem::take(&mut state.has_written)
     }
 
@@ -240,7 +285,38 @@ impl Session {
     pub(super) fn follow(&self, key: Key) -> Result<Hold, Failure> {
         let mut hold = self.new_hold();
         hold.watch(key, self.gateway.watched_bytes(key))?;
+        self.place.iter().for_each(|place| place.stop_counting());
         Ok(hold)
+    }
+
+    /// Holds `bytes` for any other stream or wait, which counts among the client's too.
+    pub(super) fn open_stream(&self, bytes: usize) -> Result<Hold, Failure> {
+        let mut hold = self.new_hold();
+        hold.stream(bytes)?;
+        self.place.iter().for_each(|place| place.stop_counting());
+        Ok(hold)
+    }
+
+    /// Makes the rest of the current call a wait, which takes `bytes` and no turn.
+    pub(super) fn begin_wait(&self, bytes: usize) -> Result<(), Failure> {
+        let hold = self.open_stream(bytes)?;
+        let mut state = self.state.lock();
+        (state.wait, state.turn) = (Some(hold), None);
+        Ok(())
+    }
+
+    /// Pays for delivering `bytes`, and first waits, outside its turn, for what is still owed.
+    pub(super) async fn pace(&self, bytes: usize) -> Result<(), Failure> {
+        if let Some(start) = self.gateway.scheduler.book(&self.payer, bytes)? {
+            self.end_turn();
+            sleep_until(start).await;
+        }
+        Ok(())
+    }
+
+    /// Pays for `bytes` that have been delivered already.
+    pub(super) fn charge_for_deliveries(&self, bytes: usize) {
+        self.gateway.scheduler.charge(&self.payer, bytes);
     }
 
     /// Holds a large reply of so many `bytes`, and ends its turn.
@@ -253,7 +329,7 @@ impl Session {
         hold
     }
 
-    fn new_hold(&self) -> Hold {
+    pub(super) fn new_hold(&self) -> Hold {
         self.gateway.scheduler.hold(&self.payer, &self.hangup)
     }
 }

@@ -8,7 +8,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-use super::limiter::{Hangup, Permit};
+use super::Hangup;
+use super::limiter::Permit;
 
 /// A TCP stream whose writes fail once they have made no progress for too long.
 pub(crate) struct Connection {

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
+use super::Upgrade;
 use super::connection::Connection;
 use super::request_body::RequestBody;
 
@@ -36,6 +37,7 @@ struct State {
     connection: Connection,
     phase: Phase,
     since: Instant,
+    upgrade: Option<Upgrade>,
 }
 
 impl State {
@@ -52,7 +54,14 @@ pub(super) struct Exchange(Arc<Mutex<State>>);
 
 impl Exchange {
     pub(super) fn new(connection: Connection) -> Self {
-        Self(Arc::new(Mutex::new(State { connection, phase: Phase::Head, since: Instant::now() })))
+        let state = State { connection, phase: Phase::Head, since: Instant::now(), upgrade: None };
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    /// Once hyper has finished: the connection and its next protocol, if the last reply named one.
+    pub(super) fn into_upgrade(self) -> Result<(Upgrade, Connection), Self> {
+        let Some(upgrade) = self.0.lock().upgrade.take() else { return Err(self) };
+        Ok((upgrade, Arc::try_unwrap(self.0).map_err(Self)?.into_inner().connection))
     }
 
     /// Notes that a request's headers are in, and puts its body, if it has one, on the clock.
@@ -65,8 +74,10 @@ impl Exchange {
     }
 
     /// Notes that the reply has begun. It is over when hyper drops the body returned.
-    pub(super) fn begin_reply(self, body: Body) -> ReplyBody {
-        self.0.lock().phase = Phase::Replying;
+    pub(super) fn begin_reply(self, body: Body, upgrade: Option<Upgrade>) -> ReplyBody {
+        let mut state = self.0.lock();
+        (state.phase, state.upgrade) = (Phase::Replying, upgrade);
+        drop(state);
         ReplyBody { body, exchange: self }
     }
 

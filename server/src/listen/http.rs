@@ -14,6 +14,7 @@ use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, Request};
 use axum::response::Response;
 use futures_util::TryFutureExt;
+use futures_util::future::OptionFuture;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -25,10 +26,10 @@ use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
 
 use super::exchange::{Exchange, ReplyBody};
-use super::limiter::{ConnectionLimiter, Hangup};
+use super::limiter::ConnectionLimiter;
 use super::limits::Limits;
 use super::request_body::RequestBody;
-use super::serve_tcp;
+use super::{Hangup, serve_tcp};
 
 /// The most that a request line and its headers may take together.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
@@ -53,12 +54,21 @@ pub(crate) async fn serve_http<S>(
         // A token of its own, or every poll of every connection would take the same lock.
         let stop = stop.child_token();
         let service = service.clone();
-        async move {
+        // Boxed, since a socket may stay for days after HTTP has had its say.
+        let http = Box::pin(async move {
             let hangup = connection.hangup();
             let exchange = Exchange::new(connection);
             if converse(&exchange, peer, hangup, service, &limits, &stop).await == Ending::Orderly {
-                linger(exchange, &limits, &stop).await;
+                match exchange.into_upgrade() {
+                    Ok((upgrade, connection)) => return upgrade.begin(connection, stop),
+                    Err(exchange) => linger(exchange, &limits, &stop).await,
+                }
             }
+            None
+        });
+        async move {
+            let next_protocol = http.await;
+            OptionFuture::from(next_protocol).await;
         }
     })
     .await;
@@ -144,7 +154,8 @@ async fn begin_reply(
     {
         reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    Ok(reply.map(|body| exchange.begin_reply(body)))
+    let upgrade = reply.extensions_mut().remove();
+    Ok(reply.map(|body| exchange.begin_reply(body, upgrade)))
 }
 
 /// Reads until the client closes. Closing over unread bytes, such as a stray NUL or a refused body,

@@ -7,13 +7,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use keyquay_node::Client;
 use parking_lot::Mutex;
-use tokio::task::AbortHandle;
 
+use super::Hangup;
 use super::limits::Limits;
 use crate::access::Access;
 use crate::scheduler;
@@ -25,60 +25,22 @@ const SEARCHED: usize = 16;
 pub(crate) struct ConnectionLimiter {
     access: Arc<Access>,
     pub(super) limits: Limits,
-    networks: Mutex<Ranked<Clients>>,
-    /// A copy of their count, which can be read without the lock.
-    open: AtomicUsize,
+    connections: Pool,
+    /// Those that have become WebSockets. Its lock is taken second.
+    sockets: Pool,
     next_serial: AtomicUsize,
 }
 
-impl ConnectionLimiter {
-    /// Allows `most` connections, or as many as there are file descriptors for. It raises the
-    /// process's limit on those.
-    pub(crate) fn new(access: Arc<Access>, most: usize) -> Arc<Self> {
-        Self::with_limits(access, Limits::for_this_process(most))
-    }
+#[derive(Default)]
+struct Pool {
+    networks: Mutex<Ranked<Clients>>,
+    /// A copy of their count, which can be read without the lock.
+    open: AtomicUsize,
+}
 
-    pub(super) fn with_limits(access: Arc<Access>, limits: Limits) -> Arc<Self> {
-        let (networks, open, next_serial) = Default::default();
-        Arc::new(Self { access, limits, networks, open, next_serial })
-    }
-
-    pub(crate) fn open_connections(&self) -> usize {
+impl Pool {
+    fn count(&self) -> usize {
         self.open.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.open_connections() >= self.limits.connections
-    }
-
-    /// Lets a connection from `peer` in, closing another if need be, or turns it away.
-    pub(super) fn admit(self: &Arc<Self>, peer: IpAddr) -> Option<Permit> {
-        let new = Arc::new(OpenConnection {
-            client: Client::from_ip(peer),
-            serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
-            is_proxy: self.access.is_trusted_proxy(peer),
-            is_busy: AtomicBool::new(false),
-            hangup: Hangup::default(),
-        });
-        let mut networks = self.networks.lock();
-        let own = networks.get(&new.client.network()).and_then(|clients| clients.get(&new.client));
-        let held = own.map_or(0, Count::count);
-        let making_way = if held >= self.limits.connections_per_client && !new.is_proxy {
-            Some(Arc::clone(spare(own?, false)?))
-        } else if networks.count >= self.limits.connections {
-            Some(Arc::clone(least_missed(&networks, &new.client, held)?))
-        } else {
-            None
-        };
-        if let Some(old) = &making_way {
-            self.update(&mut networks, old, |connections| connections.remove(&old.serial));
-        }
-        self.update(&mut networks, &new, |all| all.insert(new.serial, Arc::clone(&new)));
-        drop(networks);
-        if let Some(old) = making_way {
-            old.hangup.close();
-        }
-        Some(Permit { limiter: Arc::clone(self), connection: new })
     }
 
     fn update<T>(
@@ -91,32 +53,107 @@ impl ConnectionLimiter {
             .update(&client.network(), *serial, |clients| clients.update(client, *serial, change));
         self.open.store(networks.count, Ordering::Relaxed);
     }
+
+    fn remove(&self, networks: &mut Ranked<Clients>, old: &OpenConnection) {
+        self.update(networks, old, |all| all.remove(&old.serial));
+    }
+
+    fn insert(&self, networks: &mut Ranked<Clients>, new: &Arc<OpenConnection>) {
+        self.update(networks, new, |all| all.insert(new.serial, Arc::clone(new)));
+    }
+}
+
+impl ConnectionLimiter {
+    /// Allows `most` connections, or as many as there are file descriptors for. It raises the
+    /// process's limit on those.
+    pub(crate) fn new(access: Arc<Access>, most: usize) -> Arc<Self> {
+        Self::with_limits(access, Limits::for_this_process(most))
+    }
+
+    pub(super) fn with_limits(access: Arc<Access>, limits: Limits) -> Arc<Self> {
+        let (connections, sockets, next_serial) = Default::default();
+        Arc::new(Self { access, limits, connections, sockets, next_serial })
+    }
+
+    /// WebSockets included.
+    pub(crate) fn open_connections(&self) -> usize {
+        self.connections.count() + self.open_sockets()
+    }
+
+    pub(crate) fn open_sockets(&self) -> usize {
+        self.sockets.count()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.connections.count() >= self.limits.connections
+            || self.open_connections() >= self.limits.connections_and_sockets
+    }
+
+    /// Lets a connection from `peer` in, closing another if need be, or turns it away.
+    pub(super) fn admit(self: &Arc<Self>, peer: IpAddr) -> Option<Permit> {
+        let new = Arc::new(OpenConnection {
+            client: Client::from_ip(peer),
+            serial: self.next_serial.fetch_add(1, Ordering::Relaxed),
+            is_proxy: self.access.is_trusted_proxy(peer),
+            is_busy: AtomicBool::new(false),
+            hangup: Hangup::default(),
+        });
+        let Self { connections, sockets, limits, .. } = &**self;
+        let mut networks = connections.networks.lock();
+        let own = networks.of(&new.client);
+        let is_at_own_cap = own.is_some_and(|own| own.len() >= limits.connections_per_client);
+        let making_way = if is_at_own_cap && !new.is_proxy {
+            Some(Arc::clone(spare(own?, false)?))
+        } else if self.is_full() {
+            let only_lacks_descriptors = networks.count < limits.connections;
+            let socket = || {
+                let mut networks = sockets.networks.lock();
+                let old = Arc::clone(least_missed(&networks, &new.client)?);
+                sockets.remove(&mut networks, &old);
+                Some(old)
+            };
+            // Where most are sockets, an idle connection is likely to be about to become one.
+            let first = (only_lacks_descriptors && sockets.count() > networks.count).then(socket);
+            Some(first.flatten().or_else(|| least_missed(&networks, &new.client).cloned())?)
+        } else {
+            None
+        };
+        if let Some(old) = &making_way {
+            connections.remove(&mut networks, old);
+        }
+        connections.insert(&mut networks, &new);
+        drop(networks);
+        if let Some(old) = making_way {
+            old.hangup.close();
+        }
+        Some(Permit { limiter: Arc::clone(self), connection: new, is_socket: false })
+    }
 }
 
 impl scheduler::Connections for ConnectionLimiter {
     fn count(&self) -> usize {
-        self.open_connections()
+        self.connections.count()
     }
 
     fn close_idle(&self, most: usize) -> bool {
-        let mut networks = self.networks.lock();
+        let mut networks = self.connections.networks.lock();
         let idle = networks.heaviest(most + 1).find_map(|(_, clients)| {
             clients.heaviest(0).find_map(|(_, all)| spare(all, false).filter(|it| !it.is_proxy))
         });
         let Some(idle) = idle.cloned() else { return false };
-        self.update(&mut networks, &idle, |connections| connections.remove(&idle.serial));
+        self.connections.remove(&mut networks, &idle);
         idle.hangup.close();
         true
     }
 }
 
-/// The connection that should make way for a `newcomer` that already holds `held`.
+/// The connection that should make way for a `newcomer`.
 fn least_missed<'a>(
     networks: &'a Ranked<Clients>,
     newcomer: &Client,
-    held: usize,
 ) -> Option<&'a Arc<OpenConnection>> {
     let own_network = newcomer.network();
+    let held = networks.of(newcomer).map_or(0, Count::count);
     let network_held = networks.get(&own_network).map_or(0, Count::count);
     networks.heaviest(network_held).find_map(|(network, clients)| {
         let is_own = *network == own_network;
@@ -130,24 +167,9 @@ fn least_missed<'a>(
 
 /// A client's oldest idle connection, or else its oldest if that may be a busy one.
 fn spare(connections: &Connections, may_be_busy: bool) -> Option<&Arc<OpenConnection>> {
-    let closable = || connections.values().filter(|open| open.hangup.0.get().is_some());
+    let closable = || connections.values().filter(|open| open.hangup.is_assigned());
     let idle = closable().find(|open| !open.is_busy.load(Ordering::Relaxed));
     idle.or_else(|| closable().next().filter(|open| may_be_busy && !open.is_proxy))
-}
-
-/// Closes a connection from outside, by ending the task that owns it.
-#[derive(Clone, Default)]
-pub(crate) struct Hangup(Arc<OnceLock<AbortHandle>>);
-
-impl Hangup {
-    /// Names that task. Until then the connection cannot be closed.
-    pub(crate) fn assign(&self, task: AbortHandle) {
-        self.0.get_or_init(|| task);
-    }
-
-    pub(crate) fn close(&self) {
-        self.0.get().inspect(|task| task.abort());
-    }
 }
 
 /// What the limiter knows of one connection.
@@ -170,19 +192,27 @@ impl OpenConnection {
 pub(super) struct Permit {
     limiter: Arc<ConnectionLimiter>,
     pub(super) connection: Arc<OpenConnection>,
+    is_socket: bool,
 }
 
 impl Permit {
     pub(super) fn limits(&self) -> &Limits {
         &self.limiter.limits
     }
+
+    pub(super) fn count_as_socket(&mut self) {
+        let ConnectionLimiter { connections, sockets, .. } = &*self.limiter;
+        self.connection.set_busy(true);
+        connections.remove(&mut connections.networks.lock(), &self.connection);
+        sockets.insert(&mut sockets.networks.lock(), &self.connection);
+        self.is_socket = true;
+    }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let Self { limiter, connection } = self;
-        limiter
-            .update(&mut limiter.networks.lock(), connection, |all| all.remove(&connection.serial));
+        let pool = if self.is_socket { &self.limiter.sockets } else { &self.limiter.connections };
+        pool.remove(&mut pool.networks.lock(), &self.connection);
     }
 }
 
@@ -215,6 +245,12 @@ struct Ranked<T> {
     /// Each with the serial number of the connection with which it came.
     holders: HashMap<Client, (usize, T)>,
     ranking: BTreeMap<(usize, Reverse<usize>), Client>,
+}
+
+impl Ranked<Clients> {
+    fn of(&self, client: &Client) -> Option<&Connections> {
+        self.get(&client.network())?.get(client)
+    }
 }
 
 impl<T: Count> Ranked<T> {

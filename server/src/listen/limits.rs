@@ -7,9 +7,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Descriptors kept back for the store, the ring and the log: a quarter of them, up to this.
 const MAX_RESERVED_DESCRIPTORS: u64 = 1024;
 
+/// An idle WebSocket takes about this many times less memory than an HTTP connection may.
+const SOCKETS_PER_CONNECTION: usize = 8;
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
+    /// WebSockets do not count here, since the scheduler charges their memory to their clients.
     pub(super) connections: usize,
+    pub(super) connections_and_sockets: usize,
     pub(super) connections_per_client: usize,
     /// From a request's first byte, or the start of the connection, to the end of its headers.
     pub(super) head: Duration,
@@ -30,7 +35,7 @@ pub(super) struct Limits {
 impl Limits {
     /// Raises this process's limit on open files as far as is of use, and fits the caps to it.
     pub(super) fn for_this_process(most_connections: usize) -> Self {
-        let wanted = most_connections as u64 + MAX_RESERVED_DESCRIPTORS;
+        let wanted = (SOCKETS_PER_CONNECTION * most_connections) as u64 + MAX_RESERVED_DESCRIPTORS;
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
         let mut descriptors = current.unwrap_or(wanted);
         let allowed = maximum.unwrap_or(wanted).min(wanted);
@@ -45,6 +50,7 @@ impl Limits {
         let reserved = (descriptors / 4).min(MAX_RESERVED_DESCRIPTORS);
         Self {
             connections: (descriptors - reserved).min(most_connections as u64) as usize,
+            connections_and_sockets: (descriptors - reserved) as usize,
             connections_per_client: 1024,
             head: Duration::from_secs(10),
             body: Duration::from_secs(15),

@@ -5,12 +5,14 @@
 
 mod connection;
 mod exchange;
+mod hangup;
 mod http;
 mod limiter;
 mod limits;
 mod request_body;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -24,8 +26,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::connection::Connection;
+pub(crate) use self::hangup::Hangup;
 pub(crate) use self::http::serve_http;
-pub(crate) use self::limiter::{ConnectionLimiter, Hangup};
+pub(crate) use self::limiter::ConnectionLimiter;
+pub(crate) use self::upgrade::Upgrade;
 
 /// Without a pause, a process that is out of file descriptors would spin on the same connection.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);

@@ -26,6 +26,7 @@ const PROXY: u16 = 9;
 
 /// No limit is reached unless a test lowers it.
 const LAX: Limits = Limits {
+    connections_and_sockets: usize::MAX,
     connections: 100,
     connections_per_client: 100,
     head: NEVER,

@@ -16,12 +16,14 @@ const HALF_LIFE: Duration = Duration::from_secs(2);
 /// With more clients than this, the idle ones are all forgotten at once.
 const MAX_REMEMBERED: usize = 16_384;
 
-/// What a call can be made to wait for.
+/// What a call can be made to wait for, or be refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scarce {
     Work,
     Memory,
     UnsentReplies,
+    Streams,
+    Sockets,
 }
 
 /// Who is charged.
@@ -46,6 +48,9 @@ pub(super) struct Usage {
     pub(super) held_bytes: usize,
     /// Of replies that have not been sent, and of those expected from the pages being read.
     pub(super) unsent_bytes: usize,
+    /// Streams and waits.
+    pub(super) streams: usize,
+    pub(super) sockets: usize,
 }
 
 impl Usage {
@@ -54,6 +59,8 @@ impl Usage {
         self.reserved_bytes = self.reserved_bytes + to.reserved_bytes - from.reserved_bytes;
         self.held_bytes = self.held_bytes + to.held_bytes - from.held_bytes;
         self.unsent_bytes = self.unsent_bytes + to.unsent_bytes - from.unsent_bytes;
+        self.streams = self.streams + to.streams - from.streams;
+        self.sockets = self.sockets + to.sockets - from.sockets;
     }
 }
 
@@ -83,6 +90,8 @@ pub(super) struct Network {
     pub(super) queue: BTreeMap<(u64, u64), Client>,
     pub(super) latest_page_cost: usize,
     pub(super) is_short_of_memory: bool,
+    /// When the deliveries that it has caused will have been paid for.
+    pub(super) paid_until: Option<Instant>,
     pub(super) clients: HashMap<Client, Account>,
 }
 

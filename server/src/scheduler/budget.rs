@@ -6,7 +6,7 @@ use std::path::Path;
 /// What an open connection is taken to need: its buffers, a small request and a small reply.
 const CONNECTION_BYTES: usize = 32 << 10;
 
-/// Room for some 12,000 watchers.
+/// Room for some 50,000 members of rooms, each on a socket of its own.
 const MAX_DEFAULT_BYTES: u64 = 768 << 20;
 
 /// `--request-memory`.
@@ -44,13 +44,18 @@ impl Budget {
         self.bytes / 8
     }
 
+    /// For the events of rooms that wait for slow readers.
+    pub(crate) fn for_rooms(self) -> usize {
+        self.bytes / 16
+    }
+
     /// Kept apart for pages being read, so that they go on however much is held.
     pub(super) fn for_reads(self) -> usize {
         self.bytes / 4
     }
 
     pub(super) fn for_holds(self, connections: usize) -> usize {
-        (self.bytes - self.for_reads() - self.for_peers())
+        (self.bytes - self.for_reads() - self.for_peers() - self.for_rooms())
             .saturating_sub(Self::of_connections(connections))
     }
 

@@ -17,17 +17,21 @@ pub(super) enum Held {
     Request { bytes: usize },
     Reply { bytes: usize },
     Watch { key: Key, key_bytes: usize },
+    Stream { bytes: usize },
+    Socket { bytes: usize },
 }
 
 impl Held {
     /// What counts against its client. A watcher answers for its whole key, shared or not.
     fn usage(self) -> Usage {
         let (held_bytes, unsent_bytes) = match self {
-            Self::Request { bytes } => (bytes, 0),
+            Self::Request { bytes } | Self::Stream { bytes } | Self::Socket { bytes } => (bytes, 0),
             Self::Reply { bytes } => (bytes, bytes),
             Self::Watch { key_bytes, .. } => (WATCH_BYTES + key_bytes, 0),
         };
-        Usage { held_bytes, unsent_bytes, ..Usage::default() }
+        let streams = matches!(self, Self::Watch { .. } | Self::Stream { .. }).into();
+        let sockets = matches!(self, Self::Socket { .. }).into();
+        Usage { held_bytes, unsent_bytes, streams, sockets, ..Usage::default() }
     }
 }
 
@@ -84,8 +88,8 @@ impl Holds {
         let (held, hangup) = accounts.of(payer).account.holds.remove(&id)?;
         accounts.change(payer, held.usage(), Usage::default());
         self.bytes -= match held {
-            Held::Request { bytes } | Held::Reply { bytes } => bytes,
             Held::Watch { key, .. } => WATCH_BYTES + self.unwatch(key, id),
+            _ => held.usage().held_bytes,
         };
         Some(hangup)
     }

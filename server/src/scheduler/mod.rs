@@ -2,11 +2,13 @@
 //!
 //! A call takes a [`Turn`] before it works, and a [`Hold`] on what it keeps in memory. [`turns`]
 //! decides who works next, [`holds`] who must let go, and both keep their figures in [`accounts`].
-//! [`budget`] says how much memory there is. The disk is shared by the node's admission.
+//! [`pace`] charges for deliveries to rooms, and [`budget`] says how much memory there is.
+//! The disk is shared by the node's admission.
 
 mod accounts;
 mod budget;
 mod holds;
+mod pace;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,9 @@ pub(crate) use self::report::{HeaviestNetworks, Load};
 pub(crate) use self::turns::{BYTES_PER_UNIT, Task};
 use self::turns::{Grant, Turns};
 use crate::listen::Hangup;
+
+/// The most streams and waits that one client may have open, and likewise the most sockets.
+pub(crate) const MAX_STREAMS: usize = 1024;
 
 /// The longest that a call waits for its turn.
 const MAX_QUEUE_TIME: Duration = Duration::from_secs(10);
@@ -85,7 +90,7 @@ impl State {
     fn refuse(&mut self, scarce: Scarce) -> Scarce {
         match scarce {
             Scarce::Work => self.refused_for_work += 1,
-            Scarce::Memory | Scarce::UnsentReplies => self.refused_for_memory += 1,
+            _ => self.refused_for_memory += 1,
         }
         scarce
     }
@@ -294,6 +299,16 @@ impl Hold {
         self.set(Held::Watch { key, key_bytes })
     }
 
+    /// Likewise for a stream that shares nothing.
+    pub(crate) fn stream(&mut self, bytes: usize) -> Result<(), Scarce> {
+        self.set(Held::Stream { bytes })
+    }
+
+    /// Likewise for a WebSocket.
+    pub(crate) fn socket(&mut self, bytes: usize) -> Result<(), Scarce> {
+        self.set(Held::Socket { bytes })
+    }
+
     /// Holds a reply, which it is too late to refuse.
     pub(crate) fn reply(&mut self, bytes: usize) {
         self.set(Held::Reply { bytes }).ok();
@@ -305,12 +320,19 @@ impl Hold {
         let State { accounts, holds, .. } = &mut *state;
         holds.insert(accounts, &self.payer, id, held, self.hangup.clone());
         let can_be_refused = (!matches!(held, Held::Reply { .. })).then_some(&self.payer);
-        if self.scheduler.make_room(&mut state, can_be_refused) {
+        let Usage { streams, sockets, .. } = accounts.of(&self.payer).account.usage;
+        let scarce = if streams > MAX_STREAMS {
+            Scarce::Streams
+        } else if sockets > MAX_STREAMS {
+            Scarce::Sockets
+        } else if self.scheduler.make_room(&mut state, can_be_refused) {
             return Ok(());
-        }
+        } else {
+            Scarce::Memory
+        };
         let State { accounts, holds, .. } = &mut *state;
         holds.remove(accounts, &self.payer, id);
-        Err(state.refuse(Scarce::Memory))
+        Err(state.refuse(scarce))
     }
 }
 

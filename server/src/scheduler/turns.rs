@@ -160,7 +160,7 @@ impl Turns {
                     self.short_of_memory.rotate_right(1);
                     return;
                 }
-                Err(Scarce::Work | Scarce::UnsentReplies) => {}
+                Err(_) => {}
             }
         }
     }
@@ -229,7 +229,6 @@ impl Turns {
                     return Ok(());
                 }
                 Some(Scarce::UnsentReplies) => passed = Excluded(place),
-                Some(Scarce::Work) => return Err(Scarce::Work),
                 Some(Scarce::Memory) => {
                     let members = accounts.networks.entry(payer.network).or_default();
                     if !std::mem::replace(&mut members.is_short_of_memory, true) {
@@ -237,6 +236,7 @@ impl Turns {
                     }
                     return Err(Scarce::Memory);
                 }
+                Some(scarce) => return Err(scarce),
             }
         }
     }
@@ -288,7 +288,7 @@ fn price(Entry { account, latest_page_cost, .. }: &Entry<'_>, task: Task) -> Usa
                 .clamp(1, MAX_ESTIMATE);
             let units = if account.overrun.is_some() { work } else { MAX_ESTIMATE };
             let unsent_bytes = (units - 1) * BYTES_PER_UNIT;
-            Usage { work, reserved_bytes: most_bytes, unsent_bytes, held_bytes: 0 }
+            Usage { work, reserved_bytes: most_bytes, unsent_bytes, ..Usage::default() }
         }
     }
 }

@@ -66,6 +66,7 @@ impl Running {
 
         let mut config = settings.node.clone();
         config.public_url = public_url.clone().unwrap_or_default();
+        config.room_backlog_bytes = settings.budget.for_rooms();
         let ring = peers
             .as_ref()
             .map(|peers| prepare_ring(peers, settings.budget, &mut config))
@@ -218,6 +219,7 @@ impl Running {
         self.draining.cancel();
         sleep(delay).await;
         self.node.end_watches();
+        self.node.rooms().close();
         self.closing.cancel();
         while self.listeners.join_next().await.is_some() {}
 

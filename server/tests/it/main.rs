@@ -23,4 +23,5 @@ mod peers;
 mod recipes;
 mod ring;
 mod ring_watch;
+mod rooms;
 mod startup;

@@ -35,6 +35,8 @@ pub struct Config {
     pub seeds: Vec<String>,
     /// Whether it may found a ring with seeds that are all empty. Not after it has lost its data.
     pub may_found: bool,
+    /// The memory for the events of rooms that wait for slow readers.
+    pub room_backlog_bytes: usize,
     /// The kinds of row that it knows. A simulation gives fewer, to play an earlier release.
     pub row_kinds: RowKinds,
 }
@@ -55,6 +57,7 @@ impl Default for Config {
             peer_address: None,
             seeds: Vec::new(),
             may_found: true,
+            room_backlog_bytes: 48 << 20,
             row_kinds: RowKinds::ALL,
         }
     }

@@ -9,6 +9,7 @@ mod paging;
 mod plain;
 mod range;
 mod register;
+mod room;
 mod row;
 mod selection;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use paging::{CLASSIC_VALUE_BYTES, Cursor, Order, PageShape};
 pub(crate) use plain::{Life, NO_SECRET, Plain};
 pub(crate) use range::*;
 pub(crate) use register::{Ballot, CLAIM_GRACE, Content, Holding, Register, Subject};
+pub use room::{Message, Presence, ROOM_SEATS, RoomError, RoomEvent, RoomId, RoomProtocol};
 pub use row::ROW_OVERHEAD_BYTES;
 pub(crate) use row::{Block, Body, EntryId, LARGEST_ROW_BYTES, Row, RowId};
 pub(crate) use selection::{Position, Selection};
@@ -34,7 +36,7 @@ pub use time::Timestamp;
 pub(crate) use time::{Cutoff, FAR_AHEAD, MAX_SKEW};
 
 /// The most watches and waiting gets that one client may have at a gateway.
-pub(crate) const MAX_WATCHERS_PER_CLIENT: usize = 128;
+pub(crate) const MAX_WATCHERS_PER_CLIENT: usize = 1024;
 
 /// The most values, and bytes of values, that a watched key may hold.
 pub(crate) const MAX_WATCHED_VALUES: usize = 10_000;

@@ -25,7 +25,7 @@ impl Node {
 
 impl Layers {
     async fn answer(&self, Request { kind, body }: Request) -> Result<Reply, Unsupported> {
-        let Self { peers, gossip, replica, transfer, election, canary, .. } = self;
+        let Self { peers, gossip, replica, transfer, election, canary, rooms, .. } = self;
         if !matches!(kind, Ping::KIND | SwapMembers::KIND | <Relay as Call>::KIND) {
             gossip.probed().await;
         }
@@ -57,6 +57,10 @@ impl Layers {
             Batch::KIND => Reply::to::<Batch>(&transfer.take_batch(&decode(&body)?).await),
             WhoLeads::KIND => Reply::to::<WhoLeads>(&election.leader_info()),
             LookFor::KIND => Reply::to::<LookFor>(&Box::pin(canary.look_for(decode(&body)?)).await),
+            OpenSession::KIND => Reply::to::<OpenSession>(&rooms.open_session(&decode(&body)?)),
+            RoomOps::KIND => Reply::to::<RoomOps>(&rooms.apply(&decode(&body)?)),
+            RoomNews::KIND => Reply::to::<RoomNews>(&rooms.hear(&decode(&body)?)),
+            RollCall::KIND => Reply::to::<RollCall>(&rooms.answer_roll_call(&decode(&body)?)),
             _ => Reply::Unsupported,
         })
     }

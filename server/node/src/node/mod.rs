@@ -18,8 +18,9 @@ use crate::cluster::{Detector, Gossip, Health, Membership, Peers, RingClock};
 use crate::coordinator::Coordinator;
 use crate::host::{Clock, Config, Disk, SharedRng, Store, Transport};
 use crate::maintenance::{Canary, Election, Vitals};
-use crate::model::OpenError;
+use crate::model::{EntryId, OpenError};
 use crate::replica::{Leases, Progress, Replica, Root, Transfer};
+use crate::rooms::Rooms;
 use crate::service::{Operator, Service, Topics};
 use crate::table::Table;
 
@@ -37,6 +38,7 @@ struct Layers {
     peers: Arc<Peers>,
     detector: Detector,
     gossip: Arc<Gossip>,
+    rooms: Arc<Rooms>,
     replica: Arc<Replica>,
     transfer: Arc<Transfer>,
     service: Arc<Service>,
@@ -78,6 +80,13 @@ impl Node {
         let peers = Arc::new(Peers::new(membership.clone(), transport, clock.clone(), &config));
         let detector = Detector::new(peers.clone(), clock.now(), StdRng::from_rng(&mut rng));
         let gossip = Arc::new(Gossip::new(peers.clone(), clock.clone(), disk.clone()));
+        let rooms = Arc::new(Rooms::new(
+            peers.clone(),
+            table.clone(),
+            clock.clone(),
+            config.room_backlog_bytes,
+            rng.random::<u64>() >> 2,
+        ));
         let rng = Arc::new(SharedRng::new(rng));
 
         let (topics, progress) = (Arc::new(Topics::default()), Arc::new(Progress::default()));
@@ -89,8 +98,13 @@ impl Node {
             clock.clone(),
         );
         let leases = Leases::new(peers.clone(), {
-            let topics = topics.clone();
-            move |change| topics.hint(change)
+            let (topics, rooms) = (topics.clone(), rooms.clone());
+            move |change| {
+                topics.hint(change);
+                if change.entry == EntryId::Block {
+                    rooms.heed_block(change.key);
+                }
+            }
         });
         let replica = Arc::new(Replica {
             table: table.clone(),
@@ -132,6 +146,7 @@ impl Node {
             peers,
             detector,
             gossip,
+            rooms,
             replica,
             transfer,
             service,
@@ -158,6 +173,11 @@ impl Node {
     /// The node's place on the circle.
     pub fn id(&self) -> NodeId {
         self.0.peers.id()
+    }
+
+    /// Its rooms.
+    pub fn rooms(&self) -> &Arc<Rooms> {
+        &self.0.rooms
     }
 
     /// The settings it was opened with.

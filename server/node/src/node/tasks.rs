@@ -101,6 +101,8 @@ impl Node {
             }),
             task!(self, |_| reader.follow_topics().await),
             task!(self, |it| renewer.renew_leases(&it.peers, &it.rng).await),
+            task!(self, |it| it.rooms.run().await),
+            task!(self, |it| it.rooms.wake_streams().await),
             task!(self, |it| it.election.seek_leader().await),
             task!(self, |it| it.election.tend_waves().await),
             task!(self, |_| retirement.retire_lost_members().await),

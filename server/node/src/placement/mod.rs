@@ -14,5 +14,5 @@ mod votes;
 pub(crate) use overlay::Overlay;
 pub(crate) use replicas::{Replicas, Seat};
 pub(crate) use roster::{Member, Members, Roster, RosterDigest, Stage};
-pub(crate) use view::View;
+pub(crate) use view::{View, cells};
 pub(crate) use votes::{Goal, Vote, Votes};

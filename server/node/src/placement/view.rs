@@ -157,7 +157,7 @@ impl View {
 }
 
 /// The spans of keys nearest to each of `placed`. The one that passes zero is cut there.
-fn cells(placed: &[Arc<Member>]) -> Vec<(Span, usize)> {
+pub(crate) fn cells(placed: &[Arc<Member>]) -> Vec<(Span, usize)> {
     if let [_] = placed {
         return vec![(WHOLE, 0)];
     }

@@ -11,6 +11,7 @@
 mod leader;
 mod membership;
 mod replication;
+mod rooms;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -20,6 +21,7 @@ pub(crate) use leader::*;
 pub(crate) use membership::*;
 use minicbor::{Decode, Encode};
 pub(crate) use replication::*;
+pub(crate) use rooms::*;
 use serde::{Deserialize, Serialize};
 pub(crate) use transfer::*;
 
@@ -59,6 +61,10 @@ requests! {
     11: Batch => Result<Delivered, Refusal>,
     12: WhoLeads => LeaderInfo,
     13: LookFor => Sighting,
+    14: OpenSession => u64,
+    15: RoomOps => Option<Outcomes>,
+    16: RoomNews => bool,
+    17: RollCall => Support,
 }
 
 notices! {

@@ -65,8 +65,7 @@ impl Call {
     pub(super) fn begin_wait_for_row(&self) -> Result<Duration, Failure> {
         let wait = self.query.time(&WAIT).unwrap_or_default();
         if !wait.is_zero() {
-            self.session.hold(WAIT_BYTES)?;
-            self.session.end_turn();
+            self.session.begin_wait(WAIT_BYTES)?;
         }
         Ok(wait)
     }

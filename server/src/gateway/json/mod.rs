@@ -14,7 +14,9 @@ mod openapi;
 mod query;
 mod records;
 mod reply;
+mod rooms;
 mod route;
+mod socket;
 mod watch;
 
 use std::future::ready;
@@ -26,7 +28,7 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse as _, Response};
-use axum::routing::{MethodFilter, on};
+use axum::routing::{MethodFilter, get, on};
 use keyquay_protocol::{ErrorCode, Problem};
 
 pub(super) use self::call::Call;
@@ -48,6 +50,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         groups::routes(),
         namespaces::routes(),
         namespace_watch::routes(),
+        rooms::routes(),
         about::routes(),
     ];
     topics.into_iter().flatten().collect()
@@ -55,17 +58,35 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
 
 /// Serves the table's routes and those given, and says what is wrong with any other request.
 pub(super) fn router(gateway: &Arc<Gateway>, extra: Router, open: Router) -> Router {
-    let mut router = open;
-    for route in ROUTES.iter() {
-        let method = MethodFilter::try_from(route.method.clone()).expect("a standard method");
+    // Never the operator's routes: a frame would pass the proxy that hides them.
+    let public = ROUTES.iter().filter(|route| route.path.starts_with("/v1/"));
+    let on_socket = or_refuse(gateway, with_routes(gateway, Router::new(), public)).with_state(());
+    let socket = {
         let gateway = Arc::clone(gateway);
-        router = router.route(route.path, on(method, |request| answer(gateway, route, request)));
-    }
+        |request| socket::open(gateway, on_socket, request)
+    };
+    let mut router = with_routes(gateway, open.route(socket::PATH, get(socket)), ROUTES.iter());
     if extra.has_routes() {
         let gateway = Arc::clone(gateway);
         let guard = move |request, next| guard(Arc::clone(&gateway), request, next);
         router = router.merge(extra.route_layer(middleware::from_fn(guard)));
     }
+    or_refuse(gateway, router)
+}
+
+fn with_routes(
+    gateway: &Arc<Gateway>,
+    router: Router,
+    routes: impl Iterator<Item = &'static Route>,
+) -> Router {
+    routes.fold(router, |router, route| {
+        let method = MethodFilter::try_from(route.method.clone()).expect("a standard method");
+        let gateway = Arc::clone(gateway);
+        router.route(route.path, on(method, move |request| answer(gateway, route, request)))
+    })
+}
+
+fn or_refuse(gateway: &Arc<Gateway>, router: Router) -> Router {
     let refusing = |reason| {
         let gateway = Arc::clone(gateway);
         move |request| refuse(gateway, request, reason)
@@ -77,6 +98,9 @@ pub(super) fn router(gateway: &Arc<Gateway>, extra: Router, open: Router) -> Rou
 async fn answer(gateway: Arc<Gateway>, route: &'static Route, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     let session = Session::over_http(gateway, &mut head);
+    if route.keeps_order {
+        session.line_up().await;
+    }
     let call = Call::new(&session, route, &mut head).await;
     let body = if route.body.is_some() { session.read_body(body).await } else { Ok(Vec::new()) };
     // Time spent waiting on purpose would drown the latency of plain reads.
@@ -86,7 +110,9 @@ async fn answer(gateway: Arc<Gateway>, route: &'static Route, request: Request) 
         let answer = route.run(call?, &body?);
         answer.await
     });
-    let response = reply::public(result.await.into_response());
+    let response = result.await.into_response();
+    session.leave_line();
+    let response = if session.is_on_a_socket() { response } else { reply::public(response) };
     session.send(response)
 }
 

@@ -51,6 +51,13 @@ impl<T: Serialize + ToSchema> From<Json<T>> for Written<T> {
     }
 }
 
+impl<T> Written<T> {
+    /// `json` must be the spelling of a `T`.
+    pub(super) fn from_text(json: String) -> Self {
+        Self(([(header::CONTENT_TYPE, "application/json")], json).into_response(), PhantomData)
+    }
+}
+
 impl<T: Serialize + ToSchema> Reply for Written<T> {
     const CONTENT_TYPE: &'static str = Json::<T>::CONTENT_TYPE;
 

@@ -42,6 +42,7 @@ pub(crate) struct Route {
     /// What it can fail with, beyond what any route can.
     pub(super) errors: Vec<ErrorCode>,
     pub(super) cost: Cost,
+    pub(super) keeps_order: bool,
     handler: Box<Handler>,
 }
 
@@ -88,6 +89,7 @@ impl Route {
             reply: R::shape(),
             errors: Vec::new(),
             cost: Cost::SMALL,
+            keeps_order: false,
             handler,
         }
     }
@@ -128,6 +130,11 @@ impl Route {
 
     pub(super) fn costing(self, cost: Cost) -> Self {
         Self { cost, ..self }
+    }
+
+    /// Marks a route whose calls on one socket take effect in the order in which they were sent.
+    pub(super) fn in_order(self) -> Self {
+        Self { keeps_order: true, ..self }
     }
 
     /// The path as people and OpenAPI write it.

@@ -27,15 +27,17 @@ impl Events {
 
     /// The next event's name, and its data's `value` or `address`, or an error's `code`.
     pub(crate) async fn next(&mut self) -> String {
+        let (name, data) = self.next_whole().await;
+        let value = data["value"].as_str().or(data["address"].as_str()).or(data["code"].as_str());
+        value.map_or(name.clone(), |value| format!("{name} {value}"))
+    }
+
+    /// The next event's name and data.
+    pub(crate) async fn next_whole(&mut self) -> (String, Value) {
         loop {
             if let Some(event) = self.block().await.strip_prefix("event: ") {
                 let (name, data) = event.split_once("\ndata: ").unwrap();
-                let data: Value = serde_json::from_str(data.lines().next().unwrap()).unwrap();
-                return (data["value"]
-                    .as_str()
-                    .or(data["address"].as_str())
-                    .or(data["code"].as_str()))
-                .map_or(name.into(), |value| format!("{name} {value}"));
+                return (name.into(), serde_json::from_str(data.lines().next().unwrap()).unwrap());
             }
         }
     }

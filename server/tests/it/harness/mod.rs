@@ -6,6 +6,7 @@ mod port;
 mod process;
 mod proxy;
 mod ring;
+mod socket;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ pub(crate) use port::Port;
 pub(crate) use process::Process;
 pub(crate) use proxy::Proxy;
 pub(crate) use ring::{CLUSTER_SECRET, Ring};
+pub(crate) use socket::Socket;
 use tokio::time::{sleep, timeout};
 
 /// Far longer than anything should take, so that a busy machine fails no test.

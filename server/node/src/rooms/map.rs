@@ -1,0 +1,56 @@
+//! Which node is the hub of each key, going by who is up as seen from here.
+
+use keyquay_protocol::{Key, NodeId};
+
+use crate::cluster::Peers;
+use crate::model::{Edge, Span, Spans};
+use crate::placement::{Members, Stage, cells};
+
+pub(super) struct Map {
+    version: Version,
+    /// Empty on a node that reaches no majority.
+    cells: Vec<(Span, NodeId)>,
+    /// Those who count towards a majority of the ring, up or down.
+    pub voters: Vec<NodeId>,
+    /// The other members that are up.
+    pub others: Vec<NodeId>,
+}
+
+/// Changes whenever the map may have.
+type Version = (u64, u64, bool);
+
+fn version(Peers { links, membership, .. }: &Peers) -> Version {
+    (links.changed.count(), membership.changed.count(), membership.awaits_fellow())
+}
+
+impl Map {
+    pub(super) fn new(peers: &Peers) -> Self {
+        let version @ (.., awaits_fellow) = version(peers);
+        let view = peers.view();
+        let up: Members = view.ring.iter().filter(|it| peers.is_up(it)).cloned().collect();
+        let serving: Members = up.iter().filter(|it| it.stage == Stage::Serving).cloned().collect();
+        let hubs = if serving.is_empty() { &up } else { &serving };
+        let may_serve =
+            view.me.stage.is_in_ring() && !awaits_fellow && peers.links.see_majority(&view);
+        let cells = if may_serve { cells(hubs) } else { Vec::new() };
+        Self {
+            version,
+            cells: cells.into_iter().map(|(span, index)| (span, hubs[index].id)).collect(),
+            voters: view.voters.iter().map(|voter| voter.id).collect(),
+            others: up.iter().map(|member| member.id).filter(|id| *id != view.me.id).collect(),
+        }
+    }
+
+    pub(super) fn is_current(&self, peers: &Peers) -> bool {
+        self.version == version(peers)
+    }
+
+    pub(super) fn hub_of(&self, key: Key) -> Option<NodeId> {
+        let index = self.cells.partition_point(|(span, _)| span.end <= Edge::At(key));
+        self.cells.get(index).map(|(_, hub)| *hub)
+    }
+
+    pub(super) fn keys_of(&self, hub: NodeId) -> Spans {
+        self.cells.iter().filter(|(_, id)| *id == hub).map(|(span, _)| span.clone()).collect()
+    }
+}
