@@ -6,7 +6,8 @@
 #     kubectl label namespace YOUR_PROMETHEUS keyquay-access=admin
 #     kubectl apply --filename kubernetes.yaml
 #
-# Point your ingress at the service `keyquay`.
+# Point your ingress at the service `keyquay`. It must pass WebSockets on, let them be quiet for 45
+# seconds, and never repeat a POST. ingress-nginx does all that by default.
 
 apiVersion: apps/v1
 kind: StatefulSet

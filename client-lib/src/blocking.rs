@@ -20,11 +20,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+
 pub use self::claims::{Claim, Group};
 use crate::{
     Builder, Consistency, ContentHash, Digest, Entry, Error, Event, Handover, Immutable, Join, Key,
-    Lookup, Member, MemberEvent, Page, PublicKey, Query, Removed, Route, RouteMode, Secret, Signed,
-    SignedRecord, SigningKey, Status, Stored,
+    Lookup, Member, MemberEvent, MemberId, Page, PublicKey, Query, Removed, RoomEvent, RoomMember,
+    Route, RouteMode, Secret, Signed, SignedRecord, SigningKey, Status, Stored,
 };
 
 /// Defines methods that wait for their async namesakes in `crate::$owner`.
@@ -110,6 +112,13 @@ wrapper! {
     /// A [`Feed`](crate::Feed) as an iterator.
     #[must_use = "nothing is fetched until the feed is read"]
     Feed<T>
+}
+
+wrapper! {
+    /// A blocking [`Room`](crate::Room). One thread can read a clone while another sends.
+    #[derive(Clone)]
+    #[must_use = "the room is left when this is dropped"]
+    Room
 }
 
 impl Builder {
@@ -324,6 +333,70 @@ impl std::ops::Deref for Follower {
 
     fn deref(&self) -> &crate::Follower {
         &self.inner
+    }
+}
+
+impl Client {
+    /// As [`Client::with_shared_socket`](crate::Client::with_shared_socket).
+    pub fn with_shared_socket(&self) -> Self {
+        Self { inner: self.inner.with_shared_socket(), runtime: self.runtime.clone() }
+    }
+
+    /// As [`Client::enter_room`](crate::Client::enter_room), but blocking.
+    pub fn enter_room(&self, key: impl Into<Key>, state: impl Serialize) -> Result<Room, Error> {
+        self.room(self.inner.enter_room(key, state))
+    }
+
+    /// As [`Client::enter_room_as`](crate::Client::enter_room_as), but blocking.
+    pub fn enter_room_as(
+        &self,
+        key: impl Into<Key>,
+        secret: &Secret,
+        state: impl Serialize,
+    ) -> Result<Room, Error> {
+        self.room(self.inner.enter_room_as(key, secret, state))
+    }
+
+    /// As [`Client::watch_room`](crate::Client::watch_room), but blocking.
+    pub fn watch_room(&self, key: impl Into<Key>) -> Result<Room, Error> {
+        self.room(self.inner.watch_room(key))
+    }
+
+    waiting_for! { Client:
+        fn room_members(key: impl Into<Key>) -> Vec<RoomMember>;
+        fn send_to_room(key: impl Into<Key>, data: impl Serialize) -> ();
+    }
+
+    fn room(&self, open: impl Future<Output = Result<crate::Room, Error>>) -> Result<Room, Error> {
+        Ok(Room { inner: self.runtime.block_on(open)?, runtime: self.runtime.clone() })
+    }
+}
+
+impl Room {
+    /// The caller's own id, unless it only watches.
+    pub fn id(&self) -> Option<MemberId> {
+        self.inner.id()
+    }
+
+    /// The members as last heard of, in id order.
+    pub fn members(&self) -> Vec<RoomMember> {
+        self.inner.members()
+    }
+
+    /// The events that [`Room::next`](crate::Room::next) gives, as an iterator.
+    pub fn events(&self) -> impl Iterator<Item = Result<RoomEvent, Error>> {
+        std::iter::from_fn(|| self.runtime.block_on(self.inner.next()))
+    }
+
+    waiting_for! { Room:
+        fn send(data: impl Serialize) -> ();
+        fn send_to(member: MemberId, data: impl Serialize) -> ();
+        fn set_state(state: impl Serialize) -> ();
+    }
+
+    /// Leaves the room, and waits until the gateway knows.
+    pub fn leave(self) {
+        self.runtime.block_on(self.inner.leave());
     }
 }
 

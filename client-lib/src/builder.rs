@@ -130,6 +130,7 @@ impl Builder {
             timeout: self.timeout,
             retries: self.retries,
             consistency: Consistency::default(),
+            shares_socket: false,
             encryption: None,
         })
     }

@@ -18,6 +18,7 @@ pub struct Client {
     pub(crate) timeout: Duration,
     pub(crate) retries: u32,
     pub(crate) consistency: Consistency,
+    pub(crate) shares_socket: bool,
     pub(crate) encryption: Option<Arc<Encryption>>,
 }
 

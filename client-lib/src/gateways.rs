@@ -1,6 +1,6 @@
 //! Failover and retries: which gateway to ask next, and how long to pause first.
 //!
-//! Every request of the API is safe to send twice, so writes are retried like reads.
+//! Every request but a room's message is safe to send twice, so writes are retried like reads.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -30,6 +30,7 @@ impl Gateways {
         let gateway = |url: &Url| Gateway {
             url: url.as_str().trim_end_matches('/').to_owned(),
             http: http.clone(),
+            socket: Default::default(),
         };
         Self { list: urls.iter().map(gateway).collect(), preferred: AtomicUsize::new(0) }
     }

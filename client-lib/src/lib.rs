@@ -24,6 +24,7 @@
 //! | keep a value there while the program runs | [`Client::keep_alive`] |
 //! | read all of a key's values, or one page | [`Client::entries`], [`Client::get`] |
 //! | hear of changes | [`Client::wait_for`], [`Client::wait_for_change`], [`Client::watch`] |
+//! | see who is here now, and talk with them | [`Client::enter_room`] |
 //! | store what cannot be forged | [`Client::put_immutable`], [`Client::put_signed`] |
 //! | have a key to yourself: a lock, a leader, a unique name | [`Client::claim`] |
 //! | keep a set that only chosen writers can add to | [`Client::group`] |
@@ -52,7 +53,9 @@ mod node;
 mod read;
 mod reconnect;
 mod request;
+mod room;
 mod signed;
+mod socket;
 mod stopwatch;
 mod tls;
 mod watch;
@@ -66,14 +69,15 @@ pub use feed::Feed;
 pub use group::{Evicted, Group, GroupEntry};
 pub use immutable::Immutable;
 pub use keyquay_protocol::{
-    Address, ContentHash, Digest, ErrorCode, Grant, Invalid, Key, NodeId, Problem, PublicKey,
-    Secret, Signature, SignedRecord, SigningKey, Value,
+    Address, AnyJson, ContentHash, Digest, ErrorCode, Grant, Invalid, Key, MemberId, NodeId, Problem,
+    PublicKey, Secret, Signature, SignedRecord, SigningKey, Value,
 };
 pub use keyquay_redir::{Lookup, Member, Members, MembersCursor, Registration, Share};
 pub use lease::Lease;
 pub use namespace::{Follower, Handover, Join, MemberEvent, Membership, Namespace};
 pub use node::{Route, RouteMode, Status};
 pub use read::{Cursor, Entry, Page, Query};
+pub use room::{Room, RoomEvent, RoomMember};
 pub use signed::{Signed, generate_signing_key};
 pub use watch::Event;
 pub use write::{Removed, Stored, random_secret};

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::events::{Decoder, RawEvent};
 use crate::gateways::backoff;
 use crate::request::{Gateway, Request};
+use crate::socket::Call;
 use crate::{Client, Error, Feed};
 
 /// A gateway sends something this often even when nothing happens.
@@ -108,8 +109,7 @@ impl<S: Subject> Watch<S> {
 
     async fn connect(&mut self) -> Result<(), Error> {
         sleep(self.pause).await;
-        let (request, timeout) = (&self.request, self.client.timeout);
-        let open = |gateway| Connection::open(gateway, request, timeout, &self.reported);
+        let open = |gateway| Connection::open(&self.client, gateway, &self.request, &self.reported);
         let (connection, current) = self.client.with_failover(open).await?;
         self.connection = Some(connection);
         self.reported.catch_up(current);
@@ -124,33 +124,63 @@ impl<S: Subject> Watch<S> {
 
 struct Connection {
     gateway: Gateway,
-    response: Response,
-    decoder: Decoder,
+    source: Source,
     opened_at: Instant,
-    /// After this long without even a heartbeat, the connection is taken for dead.
-    longest_silence: Duration,
+}
+
+enum Source {
+    /// After `longest_silence` without even a heartbeat, the connection is taken for dead.
+    Http {
+        response: Box<Response>,
+        decoder: Decoder,
+        longest_silence: Duration,
+    },
+    Socket(Call),
+}
+
+impl Source {
+    async fn open(client: &Client, gateway: &Gateway, request: &Request) -> Result<Self, Error> {
+        if client.shares_socket {
+            return gateway.socket().await?.start(request).map(Self::Socket);
+        }
+        let response = Box::new(gateway.open(request).await?);
+        let kind = response.headers().get(CONTENT_TYPE);
+        if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            return Err(gateway.bad_reply("its reply is not a stream of events"));
+        }
+        let longest_silence = HEARTBEAT + client.timeout;
+        Ok(Self::Http { response, decoder: Decoder::default(), longest_silence })
+    }
+
+    async fn next(&mut self, gateway: &Gateway) -> Result<RawEvent, Error> {
+        let (response, decoder, longest_silence) = match self {
+            Self::Http { response, decoder, longest_silence } => {
+                (response, decoder, *longest_silence)
+            }
+            Self::Socket(call) => return call.next_event().await,
+        };
+        loop {
+            if let Some(event) = decoder.pop() {
+                return Ok(event);
+            }
+            let chunk = async { response.chunk().await.map_err(|error| gateway.broken(error)) };
+            let chunk = gateway.within(longest_silence, chunk).await?;
+            let chunk = chunk.ok_or_else(|| gateway.no_reply(ErrorKind::UnexpectedEof))?;
+            decoder.feed(&chunk).map_err(|oversized| gateway.bad_reply(oversized))?;
+        }
+    }
 }
 
 impl Connection {
     /// Connects, and reads what there is now.
     async fn open<S: Subject>(
+        client: &Client,
         gateway: &Gateway,
         request: &Request,
-        timeout: Duration,
         subject: &S,
     ) -> Result<(Self, Vec<S::Item>), Error> {
-        let response = gateway.within(timeout, gateway.open(request)).await?;
-        let kind = response.headers().get(CONTENT_TYPE);
-        if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
-            return Err(gateway.bad_reply("its reply is not a stream of events"));
-        }
-        let mut connection = Self {
-            gateway: gateway.clone(),
-            response,
-            decoder: Decoder::default(),
-            opened_at: Instant::now(),
-            longest_silence: HEARTBEAT + timeout,
-        };
+        let source = gateway.within(client.timeout, Source::open(client, gateway, request)).await?;
+        let mut connection = Self { gateway: gateway.clone(), source, opened_at: Instant::now() };
         let mut current = Vec::new();
         while current.len() <= S::LIMIT.0 {
             let Some(event) = connection.next(subject).await? else {
@@ -166,24 +196,16 @@ impl Connection {
     async fn next<S: Subject>(&mut self, subject: &S) -> Result<Option<S::Event>, Error> {
         let gateway = &self.gateway;
         loop {
-            while let Some(event) = self.decoder.pop() {
-                match &event.name[..] {
-                    b"ready" => return Ok(None),
-                    b"error" => {
-                        let problem: Problem = gateway.parse(&event.data)?;
-                        return Err(Error::Refused { problem, retry_after: event.retry });
-                    }
-                    _ if let Some(event) = subject.read(gateway, &event)? => {
-                        return Ok(Some(event));
-                    }
-                    _ => {}
+            let event = self.source.next(gateway).await?;
+            match &event.name[..] {
+                b"ready" => return Ok(None),
+                b"error" => {
+                    let problem: Problem = gateway.parse(&event.data)?;
+                    return Err(Error::Refused { problem, retry_after: event.retry });
                 }
+                _ if let Some(event) = subject.read(gateway, &event)? => return Ok(Some(event)),
+                _ => {}
             }
-            let chunk =
-                async { self.response.chunk().await.map_err(|error| gateway.broken(error)) };
-            let chunk = gateway.within(self.longest_silence, chunk).await?;
-            let chunk = chunk.ok_or_else(|| gateway.no_reply(ErrorKind::UnexpectedEof))?;
-            self.decoder.feed(&chunk).map_err(|oversized| gateway.bad_reply(oversized))?;
         }
     }
 }

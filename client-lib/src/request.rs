@@ -16,7 +16,7 @@ use crate::{Consistency, Error};
 pub(crate) const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// Above the largest page, even if every byte of its values needs an escape.
-const MAX_REPLY_BYTES: usize = 4 << 20;
+pub(crate) const MAX_REPLY_BYTES: usize = 4 << 20;
 
 pub(crate) struct Request {
     method: Method,
@@ -71,6 +71,16 @@ impl Request {
         Self { wait_until: Some(deadline), ..self }
     }
 
+    /// As a call on a socket. It must not be one that waits.
+    pub(crate) fn as_frame(&self, id: u64) -> String {
+        let Self { method, path, query, body, .. } = self;
+        let query = query.iter().map(|(name, value)| format!("{name}={value}"));
+        let path =
+            serde_json::Value::from(format!("/v1/{path}?{}", Vec::from_iter(query).join("&")));
+        let body = String::from_utf8_lossy(body.as_deref().unwrap_or(b"null"));
+        format!(r#"{{"id":{id},"method":"{method}","path":{path},"body":{body}}}"#)
+    }
+
     /// Worked out for each attempt, so that a failover does not start the wait again.
     fn wait(&self) -> Option<Duration> {
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
@@ -83,6 +93,7 @@ pub(crate) struct Gateway {
     /// Without a slash at the end.
     pub(crate) url: String,
     pub(crate) http: reqwest::Client,
+    pub(crate) socket: crate::socket::Slot,
 }
 
 impl Gateway {
@@ -107,10 +118,20 @@ impl Gateway {
             sending = sending.header(CONTENT_TYPE, "application/json").body(body.clone());
         }
         let response = sending.send().await.map_err(|error| self.broken(error))?;
-        let (status, retry_after) = (response.status(), retry_after(&response));
-        if status.is_success() {
-            return Ok(response);
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            self.refusal(request, response).await
         }
+    }
+
+    /// The error that a reply of the wrong status stands for.
+    pub(crate) async fn refusal<T>(
+        &self,
+        request: &Request,
+        response: Response,
+    ) -> Result<T, Error> {
+        let (status, retry_after) = (response.status(), retry_after(&response));
         let problem = match serde_json::from_slice::<Problem>(&self.read_body(response).await?) {
             // Other software writes problem documents too, with codes of its own.
             Ok(problem) if problem.code == ErrorCode::Unknown => {
@@ -140,6 +161,11 @@ impl Gateway {
             true => Error::Unreachable { gateway, source },
             false => Error::NoReply { gateway, source },
         }
+    }
+
+    pub(crate) fn unreachable(&self, kind: std::io::ErrorKind) -> Error {
+        let source = Arc::new(std::io::Error::from(kind));
+        Error::Unreachable { gateway: self.url.clone(), source }
     }
 
     pub(crate) fn no_reply(&self, kind: std::io::ErrorKind) -> Error {

@@ -9,12 +9,15 @@ mod lone_node;
 mod redir;
 mod rows;
 mod settings;
+mod socket;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((kind, input)) = input.split_first() else { return };
     match kind {
         b'H' => gateway::http(input),
         b'S' => gateway::sunrpc(input),
+        b'W' => socket::bytes(input),
+        b'F' => socket::frame(input),
         b'E' => rows::export_lines(input),
         b'P' => rows::peer_message(input),
         b'C' => rows::cursor(input),

@@ -45,7 +45,12 @@ impl AnyJson {
         self.0.get()
     }
 
-    /// The same, without a copy.
+    /// Reads it as a `T`. It may have come from anyone, so be ready for this to fail.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, serde_json::Error> {
+        serde_json::from_str(self.as_str())
+    }
+
+    /// The JSON's text, without a copy.
     pub fn into_string(self) -> String {
         Box::<str>::from(self.0).into()
     }
@@ -85,6 +90,12 @@ impl PartialEq for AnyJson {
 impl fmt::Debug for AnyJson {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Display for AnyJson {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 

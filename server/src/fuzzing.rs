@@ -13,7 +13,7 @@ use tower::ServiceExt as _;
 use tower::util::BoxCloneService;
 
 use crate::access::{Access, AccessConfig, Tokens};
-use crate::gateway::Gateway;
+use crate::gateway::{Decoder, Frame, Gateway, Received};
 use crate::listen::Hangup;
 use crate::scheduler::{Budget, Scheduler};
 
@@ -55,6 +55,30 @@ impl Subject {
             .await;
         output
     }
+}
+
+/// The text messages in what a WebSocket has read, with `None` for each that is refused.
+pub fn read_messages<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<Option<String>> {
+    let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
+    for bytes in reads {
+        decoder.feed(bytes);
+        loop {
+            match decoder.next_frame() {
+                Ok(Some(Received::Text(text))) => messages.push(Some(text)),
+                Ok(Some(Received::NotText | Received::TooLarge)) => messages.push(None),
+                Ok(Some(Received::Ping(_) | Received::Nothing)) => {}
+                Ok(Some(Received::Close)) | Err(_) => return messages,
+                Ok(None) => break,
+            }
+        }
+    }
+    messages
+}
+
+/// The request that a socket's frame makes, if it is a call that can be made.
+pub fn read_frame(text: &str) -> Option<Request> {
+    let Frame::Call(_, request) = Frame::parse(text.to_owned()).ok()? else { return None };
+    request.ok()
 }
 
 /// The transport of a node that is in no ring.

@@ -9,6 +9,7 @@ mod idle;
 mod join;
 mod mix;
 mod pages;
+mod rooms;
 mod scale;
 mod soak;
 mod versus;
@@ -45,6 +46,8 @@ pub(crate) enum Case {
     Watchers(watchers::Options),
     /// What a thousand watchers of a namespace cost, and the delay from join to event
     Fleet(fleet::Options),
+    /// Rooms over the socket: their cost beside NATS, their delay, idle members, and a flood
+    Rooms(rooms::Options),
     /// Millions of puts, each read back, while a ring's nodes are killed in turn
     Soak(soak::Options),
 }
@@ -63,6 +66,7 @@ impl Case {
             Self::Pages(options) => pages::run(rig, &options).await,
             Self::Watchers(options) => watchers::run(rig, &options).await,
             Self::Fleet(options) => fleet::run(rig, &options).await,
+            Self::Rooms(options) => rooms::run(rig, &options).await,
             Self::Soak(options) => soak::run(rig, &options).await,
         }
     }

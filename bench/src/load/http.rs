@@ -95,6 +95,13 @@ impl Connection {
         Ok(self.stream.write_all(request.as_bytes()).await?)
     }
 
+    /// Reads a reply that switches protocols. Gives the stream, and what has come after the reply.
+    pub(crate) async fn upgraded(mut self) -> Result<(TcpStream, Vec<u8>)> {
+        let end = self.read_until(|received| Ok(memmem::find(received, b"\r\n\r\n"))).await?;
+        ensure!(self.received.starts_with(b"HTTP/1.1 101"), "{}", excerpt(&self.received));
+        Ok((self.stream, self.received[end + 4..].to_vec()))
+    }
+
     /// Reads a stream until `text` has come.
     pub(crate) async fn hear(&mut self, text: &str) -> Result<()> {
         let heard = self.read_until(|received| Ok(memmem::find(received, text.as_bytes()))).await;

@@ -2,6 +2,7 @@
 
 pub(crate) mod etcd;
 pub(crate) mod keyquay;
+pub(crate) mod nats;
 pub(crate) mod nginx;
 mod process;
 pub(crate) mod usage;

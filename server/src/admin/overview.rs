@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use keyquay_node::{ClientShare, Node};
+use keyquay_node::{ClientShare, Node, RoomFigures};
 use keyquay_protocol::json::{Census, StatusReply};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -35,7 +35,9 @@ pub(super) struct Overview {
     census: Option<Census>,
     replicas: usize,
     connections: usize,
+    sockets: usize,
     watchers: usize,
+    rooms: RoomFigures,
     waiting_writes: usize,
     history: VecDeque<Sample>,
     load: Load,
@@ -62,7 +64,9 @@ impl Admin {
             census: self.node.census(),
             replicas: self.node.config().replicas,
             connections: self.limiter.open_connections(),
+            sockets: self.limiter.open_sockets(),
             watchers: self.node.watchers(),
+            rooms: self.node.rooms().figures(),
             waiting_writes: self.node.waiting_writes(),
             history: self.history.samples(),
             load: self.gateway.scheduler.load(),

@@ -39,6 +39,11 @@ use self::namespaces::{Followers, Trees};
 pub(crate) use self::observe::ACCESS_LOG;
 use self::observe::Metrics;
 use self::session::Session;
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::{
+    json::socket::frame::Frame,
+    websocket::{Decoder, Received},
+};
 use crate::access::Access;
 use crate::listen::Hangup;
 use crate::scheduler::Scheduler;

@@ -9,6 +9,7 @@ mod membership;
 mod refusals;
 mod replace;
 mod ring;
+mod rooms;
 mod service;
 mod stopping;
 mod trial;

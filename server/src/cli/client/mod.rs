@@ -12,6 +12,7 @@ mod node;
 pub(super) mod output;
 mod problem;
 mod read;
+mod room;
 mod secret;
 mod watch;
 mod write;
@@ -38,6 +39,8 @@ pub(super) enum Command {
     Remove(With<write::Remove>),
     /// Print a key's values, and then each change as it happens
     Watch(With<watch::Watch>),
+    /// Enter a room: send each line of standard input, and print who comes, goes and speaks
+    Room(With<room::Room>),
     /// Store a value under its own SHA-256, and print that
     PutImmutable(With<write::PutImmutable>),
     /// Print the value that has this SHA-256
@@ -82,6 +85,7 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
         Command::Get(command) => command.run().await,
         Command::Remove(command) => command.run().await,
         Command::Watch(command) => command.run().await,
+        Command::Room(command) => command.run().await,
         Command::PutImmutable(command) => command.run().await,
         Command::GetImmutable(command) => command.run().await,
         Command::Keygen(command) => command.run().await,

@@ -16,7 +16,7 @@ mod records;
 mod reply;
 mod rooms;
 mod route;
-mod socket;
+pub(super) mod socket;
 mod watch;
 
 use std::future::ready;

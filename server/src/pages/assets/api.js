@@ -67,7 +67,9 @@
  * @property {Census | null} census
  * @property {number} replicas
  * @property {number} connections
+ * @property {number} sockets
  * @property {number} watchers
+ * @property {Record<"rooms" | "members" | "watchers" | "messages" | "deliveries" | "gaps", number>} rooms
  * @property {number} waiting_writes
  * @property {Sample[]} history
  * @property {{client: string, share: number, refused: number}[] | null} clients null in public

@@ -45,6 +45,7 @@ function showOverview(overview) {
   showCanary(census?.canary);
   showLoad(overview.load);
   showNetworks(overview);
+  showRooms(overview);
 }
 
 /** @param {Concern[]} found the worst first */
@@ -148,6 +149,18 @@ function showNetworks({ networks }) {
   );
   const none = html("p", "muted", networks ? "Nobody is asking for anything." : PRIVATE);
   show("networks", rows.length ? html("table", "", html("tbody", "", ...rows)) : none);
+}
+
+/** @param {Overview} overview */
+function showRooms({ sockets, rooms }) {
+  show(
+    "rooms",
+    figure("Sockets", whole(sockets)),
+    figure("Rooms kept", whole(rooms.rooms)),
+    figure("In rooms", counted(rooms.members, "member"), counted(rooms.watchers, "watcher")),
+    figure("Messages", whole(rooms.messages), "since the start"),
+    figure("Deliveries", whole(rooms.deliveries), counted(rooms.gaps, "gap")),
+  );
 }
 
 /** @param {Canary | null | undefined} canary */

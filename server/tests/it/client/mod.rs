@@ -12,6 +12,7 @@ mod manual;
 mod namespace_faults;
 mod namespace_watch;
 mod namespaces;
+mod rooms;
 mod scripts;
 
 // Their `main` is not called; each offers the rest of itself as `run`.

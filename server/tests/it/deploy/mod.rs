@@ -4,4 +4,5 @@ mod local_ring;
 mod partition;
 mod proxies;
 mod restarts;
+mod rooms;
 mod settings;

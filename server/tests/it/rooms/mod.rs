@@ -128,14 +128,14 @@ fn assert_refused(frame: &Value, status: u16, code: &str, words: &str) {
 }
 
 /// The value of the metric `keyquay_{name}`, on a node that has an admin port.
-async fn metric(node: &Process, name: &str) -> u64 {
+pub(crate) async fn metric(node: &Process, name: &str) -> u64 {
     let text = node.admin().get("/metrics").await.text;
     let value = text.lines().find_map(|line| line.strip_prefix(&format!("keyquay_{name} ")));
     value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
 }
 
 /// The index of the node that is the room's root, and those of the others.
-async fn root_and_others(nodes: &[Process], room: &str) -> (usize, Vec<usize>) {
+pub(crate) async fn root_and_others(nodes: &[Process], room: &str) -> (usize, Vec<usize>) {
     let root = nodes[0].get(&format!("/v1/route/{room}")).await.ok()["root"].clone();
     let mut ids = Vec::new();
     for node in nodes {

@@ -8,6 +8,7 @@ mod contest;
 mod faults;
 mod history;
 mod planted;
+mod rooms;
 mod storm;
 mod upgrade;
 mod workload;
@@ -85,6 +86,17 @@ impl Trial {
         }
     }
 
+    async fn suffer_storms(&mut self, seed: u64) {
+        let mut earlier: Vec<Fault> = Vec::new();
+        for storm in 0..STORMS {
+            let in_turn = ALL[(seed as usize * STORMS + storm) % ALL.len()];
+            let mut faults = in_turn.with_others(&mut self.world.rng);
+            faults.retain(|fault| earlier.iter().all(|it| fault.can_follow(*it)));
+            earlier.extend(&faults);
+            self.suffer(&faults).await;
+        }
+    }
+
     async fn finish(mut self) -> (Verdict, History) {
         sleep(Duration::from_secs(2)).await;
         let _resting = self.workload.rest().await;
@@ -109,26 +121,20 @@ impl Trial {
 }
 
 fn trial_by_storms(seed: u64) -> (Verdict, History) {
-    trial(seed, config(), async |trial| {
-        let mut earlier: Vec<Fault> = Vec::new();
-        for storm in 0..STORMS {
-            let in_turn = ALL[(seed as usize * STORMS + storm) % ALL.len()];
-            let mut faults = in_turn.with_others(&mut trial.world.rng);
-            faults.retain(|fault| earlier.iter().all(|it| fault.can_follow(*it)));
-            earlier.extend(&faults);
-            trial.suffer(&faults).await;
-        }
-    })
+    trial(seed, config(), async |trial| trial.suffer_storms(seed).await)
 }
 
-/// Runs a trial for each of the seeds that the environment names, or else for `quick`.
-fn assert_passes(quick: Range<u64>, trial: fn(u64) -> (Verdict, History)) {
-    let seeds = std::env::var("KEYQUAY_SEEDS").map_or(quick, |seeds| {
+/// The seeds that the environment names, or else `quick`.
+pub(crate) fn seeds(quick: Range<u64>) -> Range<u64> {
+    std::env::var("KEYQUAY_SEEDS").map_or(quick, |seeds| {
         let (start, end) =
             seeds.split_once("..").expect("KEYQUAY_SEEDS is a range, such as 0..1000");
         start.parse().unwrap()..end.parse().unwrap()
-    });
-    let failed = seeds.filter(|seed| {
+    })
+}
+
+fn assert_passes(quick: Range<u64>, trial: fn(u64) -> (Verdict, History)) {
+    let failed = seeds(quick).filter(|seed| {
         let Ok((verdict, history)) = panic::catch_unwind(|| trial(*seed)) else {
             println!("seed {seed} broke with a panic");
             return true;

@@ -5,7 +5,7 @@
 //! its one task, and whatever they have to say after one wake-up leaves in one write.
 
 mod call;
-mod frame;
+pub(in crate::gateway) mod frame;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
