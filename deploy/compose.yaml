@@ -14,6 +14,8 @@ x-settings: &settings
   KEYQUAY_JOIN: node1:5850,node2:5850,node3:5850
   KEYQUAY_TRUSTED_PROXY: 172.28.58.254
   KEYQUAY_PUBLIC_URL: https://${DOMAIN:-localhost}
+  # Only node1 publishes this port.
+  KEYQUAY_STUN_LISTEN: 0.0.0.0:3478
   KEYQUAY_RATE_LIMIT: "50"
   KEYQUAY_CANARY_INTERVAL: 10s
   KEYQUAY_SHUTDOWN_DELAY: 3s
@@ -33,7 +35,7 @@ services:
     environment:
       <<: *settings
       KEYQUAY_ADVERTISE: node1:5850
-    ports: ["127.0.0.1:5853:5853"]
+    ports: ["127.0.0.1:5853:5853", "3478:3478/udp"]
     volumes: ["node1:/data"]
 
   node2:

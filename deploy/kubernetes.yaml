@@ -1,4 +1,5 @@
-# A ring of three. Set the image, KEYQUAY_PUBLIC_URL and KEYQUAY_TRUSTED_PROXY, then:
+# A ring of three. Set the image, KEYQUAY_PUBLIC_URL, KEYQUAY_STUN_ADVERTISE and
+# KEYQUAY_TRUSTED_PROXY, then:
 #
 #     openssl rand -hex 32 | kubectl create secret generic keyquay --from-file=cluster-secret=/dev/stdin
 #     openssl rand -hex 32 | kubectl create secret generic keyquay-admin --from-file=admin-token=/dev/stdin
@@ -48,6 +49,7 @@ spec:
             - { name: peers, containerPort: 5850 }
             - { name: gateway, containerPort: 5851 }
             - { name: admin, containerPort: 5853 }
+            - { name: stun, containerPort: 3478, protocol: UDP }
           env:
             - name: POD
               valueFrom:
@@ -60,6 +62,9 @@ spec:
               value: keyquay-0.keyquay-peers:5850,keyquay-1.keyquay-peers:5850,keyquay-2.keyquay-peers:5850
             - { name: KEYQUAY_CLUSTER_SECRET_FILE, value: /etc/keyquay/cluster-secret }
             - { name: KEYQUAY_PUBLIC_URL, value: "https://keyquay.example.org" }
+            - { name: KEYQUAY_STUN_LISTEN, value: "0.0.0.0:3478" }
+            # A name for the address of the service `keyquay-stun`.
+            - { name: KEYQUAY_STUN_ADVERTISE, value: "stun.example.org:3478" }
             # The network of the ingress controller's pods.
             - { name: KEYQUAY_TRUSTED_PROXY, value: 10.244.0.0/16 }
             - { name: KEYQUAY_CAPACITY, value: 1GiB }
@@ -131,6 +136,19 @@ spec:
   ports:
     - { name: gateway, port: 5851, appProtocol: http }
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  name: keyquay-stun
+spec:
+  type: LoadBalancer
+  # Otherwise every client would be told a node's address, and not its own.
+  externalTrafficPolicy: Local
+  selector:
+    app.kubernetes.io/name: keyquay
+  ports:
+    - { name: stun, port: 3478, protocol: UDP }
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -158,3 +176,4 @@ spec:
       ports: [{ port: gateway }]
     - from: [{ namespaceSelector: { matchLabels: { keyquay-access: admin } } }]
       ports: [{ port: admin }]
+    - ports: [{ port: stun, protocol: UDP }]

@@ -17,6 +17,8 @@ mod invalid;
 pub mod json;
 mod key;
 mod namespace;
+#[doc(hidden)]
+pub mod pkarr;
 mod problem;
 mod room;
 mod signed;

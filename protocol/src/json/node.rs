@@ -35,6 +35,9 @@ reply! {
         pub max_ttl: u32,
         /// The longest value it takes.
         pub max_value_bytes: usize,
+        /// The service's STUN server, as `stun:HOST:PORT`. Absent if it has none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub stun: Option<String>,
     }
 }
 

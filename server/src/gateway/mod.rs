@@ -1,17 +1,20 @@
-//! The public face of a node: three protocols, each a thin translation onto [`Node`].
+//! The public face of a node: several protocols, each a thin translation onto [`Node`].
 //!
-//! JSON and XML-RPC share an HTTP listener, and Sun RPC has its own. Each passes its calls through a
-//! [`session`], which names the client, charges it and records the outcome.
+//! JSON, XML-RPC and those of other [`libraries`] share an HTTP listener, and Sun RPC has its own.
+//! Each passes its calls through a [`session`], which names the client, charges it and records the outcome.
 
 mod classic;
 mod failure;
 mod http;
 mod json;
+mod libraries;
 pub(crate) mod namespaces;
 mod observe;
 mod pipeline;
+pub(crate) mod pkarr;
 mod rooms;
 mod session;
+pub(crate) mod stun;
 mod sunrpc;
 mod tally;
 mod websocket;
@@ -35,6 +38,7 @@ use tower::{Service, ServiceExt as _};
 pub(crate) use self::failure::Failure;
 pub(crate) use self::http::dated;
 pub(crate) use self::json::json_response;
+pub(crate) use self::libraries::Library;
 use self::namespaces::{Followers, Trees};
 pub(crate) use self::observe::ACCESS_LOG;
 use self::observe::Metrics;
@@ -47,8 +51,9 @@ pub(crate) use self::{
 use crate::access::Access;
 use crate::listen::Hangup;
 use crate::scheduler::Scheduler;
+use crate::server::HostPort;
 
-/// What the three protocols share.
+/// What the protocols share.
 #[derive(Clone)]
 pub(crate) struct Gateway {
     node: Node,
@@ -56,6 +61,9 @@ pub(crate) struct Gateway {
     draining: CancellationToken,
     trees: Trees,
     followers: Followers,
+    disabled: Vec<Library>,
+    /// Where clients are told to ask for STUN.
+    stun: Option<HostPort>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) metrics: Metrics,
 }
@@ -68,8 +76,22 @@ impl Gateway {
         scheduler: Arc<Scheduler>,
         draining: CancellationToken,
     ) -> Self {
-        let (trees, followers) = Default::default();
-        Self { node, access, draining, trees, followers, scheduler, metrics: Metrics::new() }
+        Self {
+            node,
+            access,
+            draining,
+            trees: Trees::default(),
+            followers: Followers::default(),
+            scheduler,
+            metrics: Metrics::new(),
+            disabled: Vec::new(),
+            stun: None,
+        }
+    }
+
+    /// The same, without the `disabled` libraries' paths, and with a STUN server to name.
+    pub(crate) fn offering(self, disabled: Vec<Library>, stun: Option<HostPort>) -> Self {
+        Self { disabled, stun, ..self }
     }
 
     /// Whether the node should be sent requests, and if not, why.
@@ -108,6 +130,8 @@ impl Gateway {
             let answer = if is_xmlrpc(&request) {
                 // Boxed, or every connection would carry room for it.
                 xmlrpc::answer(Arc::clone(&gateway), request).map(Ok).boxed().left_future()
+            } else if let Some((library, _)) = Library::at(request.uri().path()) {
+                library.answer(Arc::clone(&gateway), request).map(Ok).boxed().left_future()
             } else {
                 router.clone().oneshot(request).right_future()
             };

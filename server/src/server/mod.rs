@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::access::{Access, AccessConfig};
 use crate::admin::{Admin, AdminToken};
-use crate::gateway::Gateway;
+use crate::gateway::stun::StunSocket;
+use crate::gateway::{Gateway, Library};
 use crate::listen::{ConnectionLimiter, serve_http, serve_tcp};
 use crate::pages;
 use crate::peer::{self, Links, Switchboard, Terms};
@@ -63,6 +64,7 @@ impl Running {
         let sunrpc_port = sunrpc_port.transpose()?;
         let admin_port = settings.admin_listen.as_ref().map(|at| Port::bind("--admin-listen", at));
         let admin_port = admin_port.transpose()?;
+        let others = Others::bind(&settings)?;
 
         let mut config = settings.node.clone();
         config.public_url = public_url.clone().unwrap_or_default();
@@ -112,6 +114,8 @@ impl Running {
             None => None,
         };
 
+        addresses.extend(others.stun.as_ref().map(|stun| ("STUN", stun.address)));
+
         let left = CancellationToken::new();
         let mut running = Self {
             addresses,
@@ -140,6 +144,7 @@ impl Running {
             http,
             sunrpc,
             operator,
+            others,
         );
         Ok(running)
     }
@@ -151,11 +156,16 @@ impl Running {
         http: TcpListener,
         sunrpc: Option<TcpListener>,
         operator: Option<(TcpListener, Option<AdminToken>)>,
+        others: Others,
     ) {
         let limiter = ConnectionLimiter::new(access.clone(), budget.connections());
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
         let scheduler = Scheduler::new(budget, cores, limiter.clone());
         let gateway = Gateway::new(self.node.clone(), access, scheduler, self.draining.clone());
+        let gateway = gateway.offering(others.disabled, others.stun_name);
+        if let Some(socket) = others.stun {
+            self.listeners.spawn(gateway.clone().serve_stun(socket, self.closing.clone()));
+        }
         let (node, left, closing) = (self.node.clone(), self.left.clone(), self.closing.clone());
         let admin = Admin::new(node, gateway.clone(), limiter.clone(), left, closing);
         self.listeners.spawn(admin.clone().keep_history());
@@ -231,6 +241,27 @@ impl Running {
             switchboard.abort();
         }
         self.store.close().await;
+    }
+}
+
+/// What a node offers to other projects' clients.
+struct Others {
+    disabled: Vec<Library>,
+    stun: Option<StunSocket>,
+    stun_name: Option<HostPort>,
+}
+
+impl Others {
+    fn bind(settings: &Settings) -> anyhow::Result<Self> {
+        let bind = |at: &HostPort| {
+            let socket = at.resolve().and_then(StunSocket::bind);
+            socket.with_context(|| format!("cannot listen on {at} (--stun-listen)"))
+        };
+        let stun = settings.stun_listen.as_ref().map(bind).transpose()?;
+        let port = stun.as_ref().map_or(0, |stun| stun.address.port());
+        let name = settings.stun_advertise.as_ref().or(settings.stun_listen.as_ref());
+        let stun_name = name.map(|name| name.or_port(port));
+        Ok(Self { disabled: settings.disabled.clone(), stun, stun_name })
     }
 }
 

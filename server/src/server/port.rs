@@ -26,6 +26,17 @@ impl HostPort {
     pub(crate) fn port(&self) -> u16 {
         self.port
     }
+
+    /// Of a name's addresses, clients are likeliest to reach the IPv4 one.
+    pub(super) fn resolve(&self) -> io::Result<SocketAddr> {
+        let address = self.to_string().to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+        address.ok_or(io::ErrorKind::AddrNotAvailable.into())
+    }
+
+    /// The same, where port 0 stands for the one that was `bound`.
+    pub(super) fn or_port(&self, bound: u16) -> Self {
+        Self { host: self.host.clone(), port: if self.port == 0 { bound } else { self.port } }
+    }
 }
 
 impl FromStr for HostPort {
@@ -68,9 +79,7 @@ pub(super) struct Port {
 impl Port {
     pub(super) fn bind(flag: &'static str, at: &HostPort) -> anyhow::Result<Self> {
         let bind = || {
-            // Of a name's addresses, clients are likeliest to reach the IPv4 one.
-            let address = at.to_string().to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-            let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+            let address = at.resolve()?;
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
@@ -92,8 +101,7 @@ impl Port {
     pub(super) fn advertised(&self, advertise: Option<&HostPort>) -> anyhow::Result<String> {
         let Self { flag, address, .. } = self;
         match advertise {
-            Some(HostPort { host, port: 0 }) => Ok(format!("{host}:{}", address.port())),
-            Some(advertise) => Ok(advertise.to_string()),
+            Some(advertise) => Ok(advertise.or_port(address.port()).to_string()),
             None => {
                 ensure!(
                     !address.ip().is_unspecified(),

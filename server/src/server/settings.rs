@@ -7,6 +7,7 @@ use keyquay_node::Config;
 use super::HostPort;
 use crate::access::AccessConfig;
 use crate::admin::AdminToken;
+use crate::gateway::Library;
 use crate::peer::ClusterSecret;
 use crate::scheduler::Budget;
 
@@ -15,6 +16,9 @@ pub(crate) struct Settings {
     pub(crate) admin_listen: Option<HostPort>,
     pub(crate) admin_token: Option<AdminToken>,
     pub(crate) sunrpc_listen: Option<HostPort>,
+    pub(crate) stun_listen: Option<HostPort>,
+    pub(crate) stun_advertise: Option<HostPort>,
+    pub(crate) disabled: Vec<Library>,
     /// `None` to publish no address.
     pub(crate) public_url: Option<String>,
     /// `None` for a node on its own.

@@ -17,6 +17,7 @@ mod fairness;
 mod founding;
 mod gateway;
 mod groups;
+mod libraries;
 mod lifecycle;
 mod log;
 mod peers;

@@ -64,8 +64,8 @@ pub struct RowKinds(pub u8);
 pub(crate) struct UnknownKind;
 
 impl RowKinds {
-    /// This release's: plain, immutable, signed, block and register.
-    pub const ALL: Self = Self(5);
+    /// This release's: plain, immutable, signed, block, register and pkarr.
+    pub const ALL: Self = Self(6);
 
     pub(crate) fn decode(self, row: &EncodedRow) -> Result<Row, UnknownKind> {
         row.as_bytes().first().filter(|kind| **kind < self.0).ok_or(UnknownKind)?;

@@ -24,6 +24,9 @@ pub enum Error {
     /// The holding that was to be renewed is over.
     #[error("the claim with this fence and secret is over; claim without fence to start another")]
     ClaimLost,
+    /// A pkarr packet is outranked by the one stored.
+    #[error("a newer packet is stored under this key")]
+    StalePacket,
     /// A signed record is outranked by the one stored.
     #[error("seq must be above {current_seq}, the stored record's")]
     StaleSequence {
@@ -83,7 +86,7 @@ impl Error {
             Self::BadSignature | Self::BadGroupSignature => ErrorCode::BadSignature,
             Self::Claimed(_) => ErrorCode::Claimed,
             Self::ClaimLost => ErrorCode::ClaimLost,
-            Self::StaleSequence { .. } => ErrorCode::StaleSequence,
+            Self::StaleSequence { .. } | Self::StalePacket => ErrorCode::StaleSequence,
             Self::Removed { .. } => ErrorCode::Removed,
             Self::OverCapacity { .. } => ErrorCode::OverCapacity,
             Self::TooManyWatchers => ErrorCode::RateLimited,

@@ -1,5 +1,6 @@
 //! A row as an export spells it. Users keep these files, so the names here never change.
 
+use keyquay_protocol::pkarr::Packet;
 use keyquay_protocol::{
     Digest, GroupRecord, Invalid, Key, PublicKey, Signature, SignedRecord, Value,
 };
@@ -52,6 +53,10 @@ enum ExportBody {
         value: Option<Value>,
         signature: Signature,
     },
+    Pkarr {
+        public_key: PublicKey,
+        payload: Value,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +92,10 @@ impl ExportRow {
             Body::Immutable(value) => ExportBody::Immutable(value),
             Body::Signed(record) => (*record).into(),
             Body::Block(Block { stamp, blocked }) => ExportBody::Block { stamp, blocked },
+            Body::Pkarr(packet) => ExportBody::Pkarr {
+                public_key: packet.public_key(),
+                payload: packet.payload().clone(),
+            },
             Body::Register(register) => match register.accepted.content? {
                 Content::Claim(_) => return None,
                 Content::Signed(record) => record.into(),
@@ -152,6 +161,9 @@ impl TryFrom<ExportRow> for Row {
                 Body::Signed(Box::new(record))
             }
             ExportBody::Block { stamp, blocked } => Body::Block(Block { stamp, blocked }),
+            ExportBody::Pkarr { public_key, payload } => {
+                Body::Pkarr(Packet::new(public_key, payload)?)
+            }
             ExportBody::Group {
                 owner,
                 key,

@@ -4,10 +4,11 @@
 //! reach them in, and however often. The encoding of these types is the storage format: their
 //! fields and variants keep their order. A kind of row never gains a field; a release adds a kind.
 
-use std::cmp::max;
+use std::cmp::{max, max_by};
 use std::ops::Bound::{self, Excluded, Included};
 use std::time::Duration;
 
+use keyquay_protocol::pkarr::Packet;
 use keyquay_protocol::{ContentHash, Digest, Key, PublicKey, SignedRecord, Value};
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub(crate) enum EntryId {
     /// The entry of this writer.
     #[n(5)]
     Group(#[n(0)] PublicKey),
+    #[n(6)]
+    Pkarr(#[n(0)] PublicKey),
 }
 
 impl EntryId {
@@ -82,6 +85,10 @@ impl RowId {
     pub(crate) fn signed(public_key: PublicKey, key: Key) -> Self {
         Self { key: Key::of_signed(public_key, key), entry: EntryId::Signed(public_key) }
     }
+
+    pub(crate) fn pkarr(public_key: PublicKey) -> Self {
+        Self { key: Packet::key_of(public_key), entry: EntryId::Pkarr(public_key) }
+    }
 }
 
 /// Everything known of one entry, live or not.
@@ -105,6 +112,8 @@ pub(crate) enum Body {
     Signed(Box<SignedRecord>),
     Block(Block),
     Register(Box<Register>),
+    /// Lives until the row's `keep_until`, so that no older packet can outlast it.
+    Pkarr(Packet),
 }
 
 /// An operator's latest word on a key. The greater wins.
@@ -146,6 +155,11 @@ impl Row {
         Self { body: Body::Signed(Box::new(record)), key, stamp, keep_until }
     }
 
+    pub(crate) fn pkarr(packet: Packet, stamp: Timestamp, expires_at: Timestamp) -> Self {
+        let key = Packet::key_of(packet.public_key());
+        Self { body: Body::Pkarr(packet), key, stamp, keep_until: expires_at }
+    }
+
     pub(crate) fn block(key: Key, block: Block) -> Self {
         Self { body: Body::Block(block), key, stamp: block.stamp, keep_until: Timestamp::NEVER }
     }
@@ -156,6 +170,7 @@ impl Row {
             Body::Immutable(value) => EntryId::Immutable(ContentHash::of(value)),
             Body::Signed(record) => EntryId::Signed(record.public_key),
             Body::Block(_) => EntryId::Block,
+            Body::Pkarr(packet) => EntryId::Pkarr(packet.public_key()),
             Body::Register(register) => return register.subject.at(self.key),
         };
         RowId { key: self.key, entry }
@@ -168,6 +183,7 @@ impl Row {
             Body::Immutable(value) => Some(value),
             Body::Signed(record) => record.value.as_ref(),
             Body::Block(_) => None,
+            Body::Pkarr(packet) => Some(packet.payload()),
             Body::Register(register) => register.content()?.value(),
         }
     }
@@ -176,7 +192,7 @@ impl Row {
     pub(crate) fn expires_at(&self) -> Timestamp {
         match &self.body {
             Body::Plain(plain) => plain.expires_at(),
-            Body::Immutable(_) => self.keep_until,
+            Body::Immutable(_) | Body::Pkarr(_) => self.keep_until,
             Body::Signed(record) if record.value.is_some() => {
                 Timestamp::from_secs(record.expires_at)
             }
@@ -194,6 +210,10 @@ impl Row {
 
     pub(crate) fn as_plain(&self) -> Option<&Plain> {
         if let Body::Plain(plain) = &self.body { Some(plain) } else { None }
+    }
+
+    pub(crate) fn as_packet(&self) -> Option<&Packet> {
+        if let Body::Pkarr(packet) = &self.body { Some(packet) } else { None }
     }
 
     /// Whether it has a life from a plain put that is stamped before `stamp`.
@@ -237,7 +257,9 @@ impl Row {
             Body::Register(register) if register.subject == Subject::Claim => {
                 self.keep_until + CLAIM_GRACE + 2 * MAX_SKEW
             }
-            Body::Plain(_) | Body::Signed(_) | Body::Register(_) => self.keep_until + 2 * MAX_SKEW,
+            Body::Plain(_) | Body::Signed(_) | Body::Register(_) | Body::Pkarr(_) => {
+                self.keep_until + 2 * MAX_SKEW
+            }
         }
     }
 
@@ -260,6 +282,12 @@ impl Row {
             (Body::Register(register), Body::Signed(record))
             | (Body::Signed(record), Body::Register(register)) => {
                 Body::Register(Box::new(register.merge(Register::from(*record))))
+            }
+            // One message can have two signatures.
+            (Body::Pkarr(ours), Body::Pkarr(theirs)) => {
+                Body::Pkarr(max_by(ours, theirs, |a, b| {
+                    (a.rank(), a.payload()).cmp(&(b.rank(), b.payload()))
+                }))
             }
             (same, _) => same,
         };
@@ -284,6 +312,7 @@ impl Row {
             Body::Signed(record) if record.is_authentic() => Self::signed(*record, self.stamp),
             Body::Signed(_) => return Err("signed as its record says"),
             Body::Block(block) => Self::block(self.key, block),
+            Body::Pkarr(packet) => Self::pkarr(packet, self.stamp, self.keep_until),
             Body::Register(_) => match self.as_group_record() {
                 Some(record) if record.is_authentic() && record.check_limits().is_ok() => {
                     Self::in_group(record.clone(), self.stamp)

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use keyquay_protocol::pkarr::Packet;
 use keyquay_protocol::{Digest, SigningKey, Value};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -52,6 +53,14 @@ fn plain_rows() -> impl Strategy<Value = Row> + Clone {
         .prop_map(|rows| rows.into_iter().reduce(Row::merge).unwrap())
 }
 
+/// Nodes decode a packet without checking it again, so this one needs no real signature.
+fn packet(signature: u8, timestamp: u64, message: &str, expires_at: u64) -> Row {
+    let payload = [&[signature; 64][..], &timestamp.to_be_bytes(), message.as_bytes()].concat();
+    let parts = (SigningKey::from_seed([1; 32]).public_key(), Value::new(payload).unwrap());
+    let packet: Packet = postcard::from_bytes(&postcard::to_stdvec(&parts).unwrap()).unwrap();
+    Row::pkarr(packet, at(1), at(expires_at))
+}
+
 fn ballot(stamp: u64, nonce: u64) -> Ballot {
     Ballot { stamp: at(stamp), nonce }
 }
@@ -101,7 +110,12 @@ fn three_accounts_of_one_entry() -> impl Strategy<Value = [Row; 3]> {
         .prop_map(|(stamp, expiry)| Row::immutable(Value::default(), at(stamp), at(expiry)));
     let block = (1..4u64, any::<bool>())
         .prop_map(|(stamp, blocked)| Row::block("k".into(), Block { stamp: at(stamp), blocked }));
+    let packets =
+        (0..2u8, 1..3u64, "[ab]", 1..3u64).prop_map(|(signature, timestamp, text, expiry)| {
+            packet(signature, timestamp, &text, expiry)
+        });
     prop_oneof![
+        2 => prop::array::uniform3(packets),
         8 => prop::array::uniform3(plain_rows()),
         3 => prop::array::uniform3(with_votes(signed)),
         2 => prop::array::uniform3(with_votes(in_group)),
@@ -203,6 +217,14 @@ fn every_register_is_stored_as_in_format_2() {
         hex::encode(row.encode().as_bytes())
     });
     assert_eq!(Vec::from_iter(include_str!("format-2-rows.hex").lines()), stored);
+}
+
+#[test]
+fn a_pkarr_packet_is_stored_as_in_format_2() {
+    let row = packet(9, 3, "v", 2);
+    let pinned = include_str!("format-2-pkarr.hex").trim_end();
+    assert_eq!(hex::encode(row.encode().as_bytes()), pinned);
+    assert_eq!(RowKinds::ALL.decode(&row.encode()), Ok(row));
 }
 
 #[test]

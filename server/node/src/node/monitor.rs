@@ -23,6 +23,7 @@ impl Node {
             capacity_bytes: table.capacity_bytes(),
             max_ttl: self.0.config.max_ttl.as_secs(),
             max_value_bytes: Value::MAX_BYTES,
+            stun: None,
         }
     }
 

@@ -4,6 +4,7 @@ mod claims;
 mod get;
 mod groups;
 mod operator;
+mod pkarr;
 mod put;
 mod records;
 mod remove;

@@ -9,12 +9,14 @@ use std::io::{self, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use keyquay_protocol::pkarr::Packet;
 use keyquay_protocol::{ContentHash, Key, NodeId, PublicKey};
 
 use self::client::{AdminClient, Lines};
 use super::client::output::{describe, warn_if_degraded};
 use crate::admin::AdminToken;
 use crate::admin::wire::{self, Block, Blocked, Forget, Leaving, Level};
+use crate::gateway::pkarr;
 
 /// Block keys, remove nodes, and export and import a ring's data
 #[derive(clap::Args)]
@@ -61,16 +63,20 @@ enum Command {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("other").conflicts_with_all(["key", "from"]))]
 struct Subject {
     /// The key, as text or as 40 hex digits
-    #[arg(required_unless_present = "immutable")]
+    #[arg(required_unless_present = "other")]
     key: Option<String>,
     /// Not the plain key, but the record that this public key signs under it
     #[arg(long, value_name = "PUBLIC_KEY")]
     from: Option<PublicKey>,
     /// The immutable record with this SHA-256
-    #[arg(long, value_name = "HASH", conflicts_with_all = ["key", "from"])]
+    #[arg(long, value_name = "HASH", group = "other")]
     immutable: Option<ContentHash>,
+    /// The pkarr packet of this key, in z-base-32
+    #[arg(long, value_name = "KEY", group = "other", value_parser = pkarr::parse_key)]
+    pkarr: Option<PublicKey>,
 }
 
 impl Subject {
@@ -78,6 +84,9 @@ impl Subject {
     fn key(&self) -> anyhow::Result<Key> {
         if let Some(hash) = self.immutable {
             return Ok(Key::of_immutable(hash));
+        }
+        if let Some(public_key) = self.pkarr {
+            return Ok(Packet::key_of(public_key));
         }
         let text = self.key.as_deref().filter(|text| !text.is_empty());
         let text = text.context("a key must not be empty")?;

@@ -20,6 +20,7 @@ use super::values::{self, List, OrOff, Trimmed};
 use crate::access::{AccessConfig, Tokens, parse_network};
 use crate::admin::AdminToken;
 use crate::cli::variables;
+use crate::gateway::Library;
 use crate::peer::ClusterSecret;
 use crate::scheduler::Budget;
 use crate::server::{HostPort, PeerSettings, Settings};
@@ -63,6 +64,22 @@ pub(in crate::cli) struct Args {
     #[arg(long, env = "KEYQUAY_SUNRPC_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     sunrpc_listen: Option<HostPort>,
+
+    /// Where to answer STUN over UDP, by custom on port 3478; `[::]` takes IPv4 too
+    #[arg(long, env = "KEYQUAY_STUN_LISTEN", value_name = "ADDR")]
+    #[arg(value_parser = Trimmed(HostPort::from_str))]
+    stun_listen: Option<HostPort>,
+
+    /// Where clients are told to ask for STUN [default: --stun-listen, with the name that they
+    /// called in place of a wildcard]
+    #[arg(long, env = "KEYQUAY_STUN_ADVERTISE", value_name = "HOST:PORT")]
+    #[arg(value_parser = Trimmed(HostPort::from_str))]
+    stun_advertise: Option<HostPort>,
+
+    /// Which of peerjs, y-webrtc and pkarr not to serve; can be repeated
+    #[arg(long, env = "KEYQUAY_DISABLE", value_name = "LIST")]
+    #[arg(value_parser = |text: &str| List::parse(text, values::library))]
+    disable: Vec<List<Library>>,
 
     /// How clients reach this gateway. Without it, no other member gives out its address
     #[arg(long, env = "KEYQUAY_PUBLIC_URL", value_name = "URL")]
@@ -225,6 +242,11 @@ impl Args {
             !self.ephemeral || (storage.data_dir == usual_dir && ring.peer_listen.is_none()),
             "--ephemeral keeps nothing and is in no ring, so it takes no --data-dir or --peer-listen"
         );
+        ensure!(
+            self.stun_listen.is_some()
+                || self.stun_advertise.as_ref().is_none_or(|name| name.port() != 0),
+            "port 0 in --stun-advertise needs --stun-listen"
+        );
         // Not checked by clap, which would repeat a password in its message.
         let public_url = self.public_url.as_deref().map(str::trim).map(values::public_url);
         Ok(Settings {
@@ -232,6 +254,9 @@ impl Args {
             admin_listen: self.admin_listen.clone(),
             admin_token: self.admin_token_file.as_deref().map(AdminToken::load).transpose()?,
             sunrpc_listen: self.sunrpc_listen.clone(),
+            stun_listen: self.stun_listen.clone(),
+            stun_advertise: self.stun_advertise.clone(),
+            disabled: List::concat(&self.disable),
             public_url: public_url
                 .transpose()
                 .map_err(|rule| anyhow::anyhow!("--public-url {rule}"))?,

@@ -45,6 +45,8 @@ impl Log {
         let filter = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
             .with_target("keyquay", level)
+            // It warns of every malformed datagram.
+            .with_target("stun_types", LevelFilter::OFF)
             .with_targets(has_access_log.then_some((ACCESS_LOG, LevelFilter::INFO)));
         tracing_subscriber::registry().with(filter).with(lines).init();
         Ok(Self { format, stdout, stderr })

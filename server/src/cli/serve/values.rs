@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::builder::TypedValueParser;
 use keyquay_protocol::parse_duration;
 
+use crate::gateway::Library;
 use crate::scheduler::Budget;
 use crate::server::HostPort;
 
@@ -87,6 +88,11 @@ pub(super) fn room(text: &str) -> Result<u64, &'static str> {
 pub(super) fn budget(text: &str) -> Result<Budget, &'static str> {
     let bytes = Some(size(text)?).filter(|bytes| *bytes >= Budget::MIN_BYTES);
     bytes.map(Budget::new).ok_or("must be at least 16MiB")
+}
+
+pub(super) fn library(text: &str) -> Result<Library, &'static str> {
+    let library = clap::ValueEnum::from_str(&text.replace('_', "-"), true);
+    library.map_err(|_| "must be among peerjs, y-webrtc and pkarr")
 }
 
 pub(super) fn advertised(text: &str) -> Result<HostPort, &'static str> {

@@ -50,7 +50,8 @@ async fn whoami(call: Call) -> Result<Json<WhoamiReply>, Failure> {
 }
 
 async fn status(call: Call) -> Result<Json<StatusReply>, Failure> {
-    Ok(Json(call.node().status()))
+    let host = call.host.as_ref().and_then(|host| host.to_str().ok());
+    Ok(Json(StatusReply { stun: call.session.gateway.stun_url(host), ..call.node().status() }))
 }
 
 async fn route(call: Call) -> Result<Json<RouteReply>, Failure> {

@@ -32,8 +32,8 @@ use axum::routing::{MethodFilter, get, on};
 use keyquay_protocol::{ErrorCode, Problem};
 
 pub(super) use self::call::Call;
-pub(super) use self::reply::Json;
 pub(crate) use self::reply::json_response;
+pub(super) use self::reply::{Json, preflight, public};
 pub(super) use self::route::Route;
 use super::Gateway;
 use super::failure::Failure;
@@ -149,7 +149,7 @@ fn operation(name: &'static str, cost: Cost) -> Operation {
     Operation { protocol: PROTOCOL, name, cost }
 }
 
-fn wrong_method(_: &Parts) -> Failure {
+pub(super) fn wrong_method(_: &Parts) -> Failure {
     let detail = "this route does not take that method; the Allow header lists those it does";
     let mut problem = Problem::new(ErrorCode::InvalidRequest, detail);
     problem.status = StatusCode::METHOD_NOT_ALLOWED.as_u16();

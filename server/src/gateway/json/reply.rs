@@ -107,7 +107,7 @@ pub(super) fn json(content_type: &'static str, value: &impl Serialize) -> Respon
 }
 
 /// Lets any page read a reply, and no cache keep it.
-pub(super) fn public(mut response: Response) -> Response {
+pub(crate) fn public(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, const { HeaderValue::from_static("*") });
     let exposed = const { HeaderValue::from_static("Retry-After") };
@@ -116,7 +116,7 @@ pub(super) fn public(mut response: Response) -> Response {
     response
 }
 
-pub(super) fn preflight() -> Response {
+pub(crate) fn preflight() -> Response {
     let headers = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT"),
         // The wildcard does not cover Authorization.
