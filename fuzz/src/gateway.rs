@@ -64,7 +64,7 @@ pub fn sunrpc(input: &[u8]) {
     });
 }
 
-fn with_gateway(test: impl AsyncFnOnce(&Subject)) {
+pub fn with_gateway(test: impl AsyncFnOnce(&Subject)) {
     thread_local! {
         static CURRENT: RefCell<Option<(Subject, Runtime, u32)>> = const { RefCell::new(None) };
     }

@@ -5,6 +5,7 @@
 #![no_main]
 
 mod gateway;
+mod libraries;
 mod lone_node;
 mod redir;
 mod rows;
@@ -18,6 +19,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         b'S' => gateway::sunrpc(input),
         b'W' => socket::bytes(input),
         b'F' => socket::frame(input),
+        b'L' => libraries::frame(input),
+        b'U' => libraries::stun(input),
+        b'D' => libraries::pkarr(input),
         b'E' => rows::export_lines(input),
         b'P' => rows::peer_message(input),
         b'C' => rows::cursor(input),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_node::{Cursor, Node, Notice, Reply, Request, ExportRow};
+use keyquay_node::{Cursor, ExportRow, Node, Notice, Reply, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;

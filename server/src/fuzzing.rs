@@ -90,3 +90,20 @@ pub fn alone() -> Arc<dyn Transport> {
 pub fn first_bad_line(tokens: &[u8]) -> Option<usize> {
     Tokens::parse(tokens).err().map(|(line, _)| line)
 }
+
+/// What a PeerJS frame from `sender` is passed on as, if it is.
+pub fn peerjs_frame(text: &str, sender: &str) -> Option<Vec<u8>> {
+    use crate::gateway::peerjs::frame::Frame;
+    if let Ok(Frame::Relay(letter)) = Frame::parse(text, sender) { Some(letter.text) } else { None }
+}
+
+/// The topic to which a y-webrtc frame is published, if it is.
+pub fn y_webrtc_topic(text: &str) -> Option<String> {
+    use crate::gateway::y_webrtc::frame::Frame;
+    if let Ok(Frame::Publish(topic)) = Frame::parse(text) { Some(topic) } else { None }
+}
+
+/// The reply to a STUN datagram from an IPv6 address, which makes the longest.
+pub fn stun(datagram: &[u8]) -> Option<Vec<u8>> {
+    crate::gateway::stun::answer(datagram, (std::net::Ipv6Addr::LOCALHOST, 1).into()).reply
+}

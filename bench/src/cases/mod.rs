@@ -11,6 +11,7 @@ mod mix;
 mod pages;
 mod rooms;
 mod scale;
+mod signaling;
 mod soak;
 mod versus;
 mod watchers;
@@ -48,6 +49,8 @@ pub(crate) enum Case {
     Fleet(fleet::Options),
     /// Rooms over the socket: their cost beside NATS, their delay, idle members, and a flood
     Rooms(rooms::Options),
+    /// Frames for each second of CPU, and idle memory, beside PeerJS's and y-webrtc's own servers
+    Signaling(signaling::Options),
     /// Millions of puts, each read back, while a ring's nodes are killed in turn
     Soak(soak::Options),
 }
@@ -67,6 +70,7 @@ impl Case {
             Self::Watchers(options) => watchers::run(rig, &options).await,
             Self::Fleet(options) => fleet::run(rig, &options).await,
             Self::Rooms(options) => rooms::run(rig, &options).await,
+            Self::Signaling(options) => signaling::run(rig, &options).await,
             Self::Soak(options) => soak::run(rig, &options).await,
         }
     }

@@ -5,6 +5,7 @@ pub(crate) mod keyquay;
 pub(crate) mod nats;
 pub(crate) mod nginx;
 mod process;
+pub(crate) mod signaling;
 pub(crate) mod usage;
 pub(crate) mod webdis;
 

@@ -124,6 +124,11 @@ impl Access {
         Ok(Identity { client, ip, is_proxy })
     }
 
+    /// Whose token this is, if it is one.
+    pub(crate) fn holder(&self, token: &str) -> Option<Client> {
+        self.tokens.holder(token.trim().as_bytes())
+    }
+
     /// Counts one request against the rate limit.
     pub(crate) fn charge(&self, identity: &Identity) -> Result<(), Denied> {
         self.rate_limit.as_ref().map_or(Ok(()), |limit| limit.charge(&identity.client))

@@ -32,7 +32,7 @@ enum Command {
     #[command(flatten)]
     Client(Box<client::Command>),
     Elect(elect::Args),
-    Admin(admin::Args),
+    Admin(Box<admin::Args>),
     /// Print a script that completes keyquay's commands and flags in a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -100,7 +100,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             runtime.block_on(client::run(*command))
         }
         Command::Elect(args) => elect::run(args),
-        Command::Admin(args) => admin::run(args),
+        Command::Admin(args) => admin::run(*args),
         Command::Completions { shell } => {
             // Into memory first, since clap panics if the pipe closes.
             let mut script = Vec::new();

@@ -42,6 +42,11 @@ impl Failure {
         StatusCode::from_u16(self.problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
+    /// How long it is known to last, if that is known.
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
     /// The `Retry-After` that every 429 and 503 carries: rounded up, and never zero.
     pub(crate) fn retry_after_secs(&self) -> Option<u64> {
         let seconds = self.retry_after.unwrap_or_default().as_secs_f64().ceil() as u64;

@@ -38,11 +38,20 @@ impl Session {
         if let Some(session) = head.extensions.remove() {
             return session;
         }
+        let token = access_token(head.uri.query().unwrap_or_default());
+        Self::with_token(gateway, head, token.as_deref())
+    }
+
+    /// The same, for a protocol that has its own place for a `token`.
+    pub(super) fn with_token(
+        gateway: Arc<Gateway>,
+        head: &mut Parts,
+        token: Option<&str>,
+    ) -> Arc<Self> {
         let unknown = (Ipv4Addr::UNSPECIFIED, 0).into();
         let peer = head.extensions.get().map_or(unknown, |ConnectInfo(peer)| *peer);
         let hangup = head.extensions.remove().unwrap_or_default();
-        let token = access_token(head.uri.query().unwrap_or_default());
-        Arc::new(Self::open(gateway, peer, hangup, &head.headers, token.as_deref()))
+        Arc::new(Self::open(gateway, peer, hangup, &head.headers, token))
     }
 
     /// Reads a whole body, and waits for a turn to parse a large one. One that says it is too long

@@ -11,10 +11,12 @@ use keyquay_protocol::ErrorCode;
 use super::failure::Failure;
 use super::json::{preflight, public};
 use super::session::{Cost, Operation, Session};
-use super::{Gateway, pkarr};
+use super::{Gateway, peerjs, pkarr, y_webrtc};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Library {
+    Peerjs,
+    YWebrtc,
     Pkarr,
 }
 
@@ -22,17 +24,18 @@ impl Library {
     /// The first segment of its paths, and its name in `--disable`, the metrics and the log.
     fn name(self) -> &'static str {
         match self {
+            Self::Peerjs => "peerjs",
+            Self::YWebrtc => "y-webrtc",
             Self::Pkarr => "pkarr",
         }
     }
 
-    /// The library that `path` belongs to, and the rest of the path. A client whose address ends in
-    /// a slash sends two.
+    /// The library that `path` belongs to, and the rest of the path.
     pub(super) fn at(path: &str) -> Option<(Self, &str)> {
         let path = path.trim_matches('/');
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
         let library = Self::value_variants().iter().find(|library| library.name() == first)?;
-        Some((*library, rest.trim_start_matches('/')))
+        Some((*library, rest))
     }
 
     /// Answers a request for one of its paths. They may hold a token, so none is logged here.
@@ -54,6 +57,8 @@ impl Library {
                 .into_response()
         } else {
             match self {
+                Self::Peerjs => peerjs::answer(gateway, rest, head).await,
+                Self::YWebrtc => y_webrtc::answer(gateway, head).await,
                 Self::Pkarr => pkarr::answer(gateway, rest, head, body).await,
             }
         })

@@ -10,15 +10,18 @@ mod json;
 mod libraries;
 pub(crate) mod namespaces;
 mod observe;
+pub(crate) mod peerjs;
 mod pipeline;
 pub(crate) mod pkarr;
 mod rooms;
 mod session;
+mod signaling;
 pub(crate) mod stun;
 mod sunrpc;
 mod tally;
 mod websocket;
 mod xmlrpc;
+pub(crate) mod y_webrtc;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;

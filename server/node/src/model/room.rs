@@ -30,6 +30,10 @@ pub struct RoomProtocol(u8);
 impl RoomProtocol {
     /// The JSON API.
     pub const JSON: Self = Self(0);
+    /// PeerJS, with a room for each id.
+    pub const PEERJS: Self = Self(1);
+    /// y-webrtc, with a room for each topic.
+    pub const Y_WEBRTC: Self = Self(2);
 }
 
 impl RoomId {

@@ -9,6 +9,7 @@ use std::io::{self, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use keyquay_node::Client;
 use keyquay_protocol::pkarr::Packet;
 use keyquay_protocol::{ContentHash, Key, NodeId, PublicKey};
 
@@ -16,7 +17,8 @@ use self::client::{AdminClient, Lines};
 use super::client::output::{describe, warn_if_degraded};
 use crate::admin::AdminToken;
 use crate::admin::wire::{self, Block, Blocked, Forget, Leaving, Level};
-use crate::gateway::pkarr;
+use crate::gateway::peerjs::{self, Space};
+use crate::gateway::{pkarr, y_webrtc};
 
 /// Block keys, remove nodes, and export and import a ring's data
 #[derive(clap::Args)]
@@ -62,6 +64,8 @@ enum Command {
     Import,
 }
 
+const NOT_PEERJS: [&str; 4] = ["key", "immutable", "pkarr", "y_webrtc"];
+
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("other").conflicts_with_all(["key", "from"]))]
 struct Subject {
@@ -77,6 +81,19 @@ struct Subject {
     /// The pkarr packet of this key, in z-base-32
     #[arg(long, value_name = "KEY", group = "other", value_parser = pkarr::parse_key)]
     pkarr: Option<PublicKey>,
+    /// This y-webrtc room
+    #[arg(long, value_name = "NAME", group = "other")]
+    y_webrtc: Option<String>,
+    /// This PeerJS id
+    #[arg(long, value_name = "ID", group = "other")]
+    peerjs: Option<String>,
+    /// The key of the application that has the PeerJS id [default: peerjs]
+    #[arg(long, value_name = "KEY", conflicts_with_all = NOT_PEERJS, requires = "peerjs")]
+    peerjs_key: Option<String>,
+    /// If that key is a token, its name in the tokens file
+    #[arg(long, value_name = "NAME", conflicts_with_all = NOT_PEERJS, requires = "peerjs")]
+    #[arg(conflicts_with = "peerjs_key")]
+    peerjs_client: Option<String>,
 }
 
 impl Subject {
@@ -87,6 +104,16 @@ impl Subject {
         }
         if let Some(public_key) = self.pkarr {
             return Ok(Packet::key_of(public_key));
+        }
+        if let Some(topic) = &self.y_webrtc {
+            return Ok(y_webrtc::room_of(topic).key);
+        }
+        if let Some(id) = &self.peerjs {
+            let space = match &self.peerjs_client {
+                Some(name) => Space::of_client(&Client::from_token(name, 1)),
+                None => Space::of_key(self.peerjs_key.as_deref().unwrap_or(peerjs::DEFAULT_KEY)),
+            };
+            return Ok(space.room(id).key);
         }
         let text = self.key.as_deref().filter(|text| !text.is_empty());
         let text = text.context("a key must not be empty")?;

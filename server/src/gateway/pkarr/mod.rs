@@ -30,7 +30,8 @@ pub(super) async fn answer(
     body: Body,
 ) -> Response {
     let session = Session::over_http(gateway, &mut head);
-    let subject = head.uri.path();
+    // A client whose relay's address ends in a slash sends two.
+    let (key, subject) = (key.trim_start_matches('/'), head.uri.path());
     match head.method {
         Method::GET | Method::HEAD => session.call(GET, subject, get(&session, key)).await,
         Method::PUT => {

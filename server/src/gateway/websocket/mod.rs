@@ -55,6 +55,8 @@ pub(super) enum Ending {
     Violation(Violation),
     /// The node is short of memory, and this client holds the most.
     OverShare,
+    /// For a protocol that has no frame in which to say so.
+    Failed(ErrorCode),
     /// The connection has failed, or the client has fallen silent or stopped reading.
     Lost,
 }
@@ -203,6 +205,12 @@ impl WebSocket {
             Ending::Violation(Violation::Malformed) => (CloseCode::Protocol, "a malformed frame"),
             Ending::Violation(Violation::FarTooLarge) => (CloseCode::Size, "a frame is too large"),
             Ending::OverShare => (CloseCode::Again, "the node is short of memory"),
+            Ending::Failed(error) => match error.status() {
+                400 => (CloseCode::Invalid, error.as_str()),
+                413 => (CloseCode::Size, error.as_str()),
+                429 | 500.. => (CloseCode::Again, error.as_str()),
+                _ => (CloseCode::Policy, error.as_str()),
+            },
             Ending::Lost => return,
         };
         let Self { connection, outbox, .. } = self;

@@ -91,7 +91,7 @@ impl Proxy {
         let spools = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"];
         let spools = spools.map(|spool| format!("{spool}_temp_path {spool};")).concat();
         let config = format!(
-            "daemon off; master_process off; pid pid; error_log stderr;
+            "daemon off; master_process off; user root; pid pid; error_log stderr;
              events {{ worker_connections 768; }}
              http {{ access_log off; {spools}\n{site}\n}}"
         );

@@ -1,6 +1,8 @@
 //! The protocols of other projects' clients.
 
 mod pkarr;
+mod real;
+mod signaling;
 mod stun;
 
 use crate::harness::{Process, keyquay};

@@ -55,6 +55,12 @@ impl Author {
     }
 }
 
+pub(super) async fn publishes_and_resolves(gateway: &Api) {
+    let author = Author::new(1);
+    assert_eq!(author.put(gateway, &author.packet(1, 1000)).await.status, 204);
+    assert_eq!(author.get(gateway).await, Ok(author.packet(1, 1000)));
+}
+
 #[tokio::test]
 async fn the_newest_packet_is_kept_and_an_older_one_is_a_conflict() {
     let (node, author) = (Process::start(&[]).await, Author::new(1));

@@ -257,7 +257,10 @@ impl Room {
         let news = News::Event(RoomEvent::Message(message.clone()));
         let Some(recipient) = message.to else {
             self.tell_all(news);
-            let audience = self.members.len() - usize::from(message.from.is_some());
+            // A member whose gateway is out of touch is not reached.
+            let absent = self.absentees.keys().filter(|seat| self.seats[seat].member.is_some());
+            let passed_over = absent.count() + usize::from(message.from.is_some());
+            let audience = self.members.len().saturating_sub(passed_over);
             return Ok(Done { audience, members: Vec::new() });
         };
         let seat = *self.members.get(&recipient).ok_or(RoomError::NoRecipient)?;
