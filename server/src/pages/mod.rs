@@ -1,4 +1,4 @@
-//! The two web pages, `/` and `/dashboard`, compiled into the binary.
+//! The two web pages, `/` and `/dashboard`, and the JavaScript client, compiled into the binary.
 //!
 //! They are fixed files. Their scripts fetch whatever varies and insert it as text, and the policy
 //! below has the browser refuse anything else.
@@ -51,7 +51,7 @@ pub(crate) fn assets() -> Router {
                 $(.route(concat!("/assets/", $name), file($kind, include_str!(concat!("assets/", $name)))))*
         };
     }
-    assets! {
+    let assets = assets! {
         "api.js": SCRIPT,
         "base.css": CSS,
         "chart.js": SCRIPT,
@@ -60,11 +60,29 @@ pub(crate) fn assets() -> Router {
         "dom.js": SCRIPT,
         "format.js": SCRIPT,
         "health.js": SCRIPT,
+        "home-code.js": SCRIPT,
+        "home-examples.js": SCRIPT,
+        "home-keys.css": CSS,
+        "home-keys.js": SCRIPT,
+        "home-room.css": CSS,
+        "home-room.js": SCRIPT,
         "home.css": CSS,
         "home.js": SCRIPT,
         "icon.svg": "image/svg+xml",
         "ring.js": SCRIPT,
-    }
+    };
+    assets.route("/keyquay.js", client())
+}
+
+/// The JavaScript client, for pages anywhere. It is kept built, so that Rust alone builds a node.
+fn client() -> MethodRouter {
+    let headers = [
+        (header::CONTENT_TYPE, SCRIPT),
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    get((headers, include_str!("keyquay.js")))
 }
 
 fn file(content_type: &'static str, content: impl Into<Bytes>) -> MethodRouter {

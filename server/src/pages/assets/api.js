@@ -77,23 +77,20 @@
  * @property {{work: Network[], memory: Network[]} | null} networks null in public
  */
 
-/** Longer than a put waits in the fair queue by default. */
+/** Longer than a busy node makes a call wait for its turn. */
 const PATIENCE_MS = 20_000;
 
 /** On a private service the page is opened with `?access_token=`. */
 export const token = new URLSearchParams(location.search).get("access_token")?.replaceAll(" ", "+");
 
 /**
- * Gets `path`, or posts `body` to it. A failure's message is fit to show.
+ * Gets `path`. A failure's message is fit to show.
  * @template Reply
  * @param {string} path relative to the page, which a proxy may have put under a prefix
- * @param {object} [body]
  * @returns {Promise<Reply>}
  */
-export async function call(path, body) {
+export async function call(path) {
   const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    body: JSON.stringify(body),
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => {

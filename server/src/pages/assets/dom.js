@@ -9,6 +9,9 @@ export function byId(id) {
   return element;
 }
 
+/** @param {string} id */
+export const field = (id) => /** @type {HTMLInputElement} */ (byId(id));
+
 /**
  * @param {string} tag
  * @param {string} className
@@ -56,4 +59,22 @@ export function show(id, ...content) {
 export function figure(name, value, detail) {
   const details = detail ? [html("dd", "detail", detail)] : [];
   return html("div", "", html("dt", "", name), html("dd", "figure", value), ...details);
+}
+
+/**
+ * @param {HTMLElement} source
+ * @param {string} what completes "Copy …" for a screen reader
+ */
+export function copyButton(source, what) {
+  const button = html("button", "small", "Copy");
+  button.setAttribute("aria-label", `Copy ${what}`);
+  button.addEventListener("click", () => {
+    getSelection()?.selectAllChildren(source);
+    // `navigator.clipboard` does not exist on a page that came over plain HTTP.
+    if (!document.execCommand("copy")) return;
+    getSelection()?.removeAllRanges();
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
+  return button;
 }

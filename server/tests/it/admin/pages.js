@@ -16,7 +16,6 @@ const browser = await chromium.launch({
 });
 const page = await browser.newPage({
   viewport: { width: 360, height: 740 },
-  permissions: ["clipboard-read", "clipboard-write"],
 });
 page.setDefaultTimeout(50_000);
 
@@ -35,41 +34,11 @@ page.on("console", (message) => {
 const shows = (selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
 
 /** @param {string} name */
-const press = (name) => page.getByRole("button", { name }).first().click();
+const press = (name) => page.getByRole("button", { name, exact: true }).first().click();
 
 async function assertNoMarkupAndFitsAPhone() {
   assert.equal(await page.locator('img[src="x"]').count(), 0);
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
-}
-
-/** @param {string} url */
-async function visitor(url) {
-  await page.goto(url);
-  for (const limit of ["6 KiB", "3 hours", "64 MiB"]) await shows("#limits", limit);
-  assert.equal(await page.getByRole("link", { name: "Dashboard" }).count(), 0);
-
-  const [put, get, , remove] = await page.locator(".command code").allTextContents();
-  await press("Copy");
-  assert.equal(await page.evaluate(() => navigator.clipboard.readText()), put);
-  shell(put);
-  assert.equal(JSON.parse(shell(get)).values[0].value, "ahoy");
-  await press("Get");
-  await shows("#values", "ahoy");
-  assert.equal(JSON.parse(shell(remove)).removed, true);
-
-  await page.fill("#key", "a/b ?#%é");
-  for (const value of ["x".repeat(300), MARKUP]) {
-    await page.fill("#value", value);
-    await press("Put");
-    await shows("#values", value);
-  }
-  await shows("#outcome", "Stored for 10 minutes. The key holds 2 values.");
-  await assertNoMarkupAndFitsAPhone();
-
-  await page.fill("#key", "abuse");
-  await press("Get");
-  await shows("#outcome.failed", "blocked this key");
-  assert.equal(await page.locator("#values li").count(), 0);
 }
 
 /**
@@ -159,7 +128,7 @@ async function otherSite(adminUrl, otherUrl, body) {
 }
 
 /** @type {Record<string, (...parameters: string[]) => Promise<void>>} */
-const scenarios = { visitor, dashboard, holder, otherSite };
+const scenarios = { dashboard, holder, otherSite };
 try {
   await scenarios[process.argv[2]](...process.argv.slice(3));
   assert.deepEqual(faults, []);

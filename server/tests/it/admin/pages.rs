@@ -1,9 +1,10 @@
-//! Both pages. This file sets up the nodes, and `pages.js` drives the browser.
+//! Both pages. This file sets up the nodes, and `pages.js` drives the browser. What a visitor does
+//! on the front page is in `tests/pages/`.
 
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{admin, census, run, start};
+use super::{census, run, start};
 use crate::harness::{Process, Ring};
 
 const TOKEN: &str = "aGVsbG8+d29ybGQ/0123456789abcdef";
@@ -27,15 +28,6 @@ async fn the_pages_forbid_all_that_is_not_their_own_and_every_asset_is_served() 
         let policy = reply.header("content-security-policy");
         assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
     }
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium, curl and npm ci"]
-async fn a_visitor_puts_and_gets_and_html_stays_text() {
-    let node = start(&["--max-ttl", "3h", "--capacity", "64MiB"]).await;
-    admin(&node, &["block", "abuse"]).await.unwrap();
-    browse("visitor", &[&node.url()]).await;
-    assert_eq!(node.values("a%2Fb%20%3F%23%25é").await.len(), 2);
 }
 
 #[tokio::test]

@@ -55,12 +55,13 @@ async fn run(command: &mut Command) -> Result<String, String> {
 
 #[tokio::test]
 #[ignore = "needs chromium, unshare, ip and npm ci"]
-async fn two_pages_open_a_data_channel() {
+async fn eight_pages_form_a_mesh_and_a_ninth_joins_after_a_node_is_killed() {
     // A browser offers every address that it has, so it gets a network with only loopback in it.
     let mut unshare = Command::from(shielded("unshare"));
     unshare.args(["--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]);
-    unshare.args(["sh", "-c", r#"ip link set lo up && node "$0" "$1""#]).kill_on_drop(true);
-    unshare.arg(shipped("server/tests/it/recipes/webrtc.js")).arg(env!("CARGO_BIN_EXE_keyquay"));
-    let transcript = run(&mut unshare).await.unwrap_or_else(|errors| panic!("{errors}"));
-    assert_eq!(transcript, "You: <b>hello</b>\nThey: hello yourself");
+    unshare.args(["sh", "-c", r#"ip link set lo up && node "$0""#]).kill_on_drop(true);
+    unshare.arg(shipped("server/tests/it/recipes/webrtc.js"));
+    let output = unshare.env("BINARY", env!("CARGO_BIN_EXE_keyquay")).output();
+    let Output { status, stderr, .. } = timeout(5 * PATIENCE, output).await.unwrap().unwrap();
+    assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
 }

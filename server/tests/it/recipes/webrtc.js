@@ -1,65 +1,57 @@
-// Opens docs/recipes/webrtc.html in two pages, has them talk, and prints what the first one shows.
-// The argument is the keyquay binary. The test that runs this ends every process that it starts.
+// Opens docs/recipes/webrtc.html in pages at different gateways, and has them all talk.
+// It runs in a network of its own, where the port that the recipe names is free.
 
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { createServer } from "node:http";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { chromium } from "playwright-core";
+import { launch, site } from "../../../../client-js/test/harness/browser.js";
+import { shipped, startRing } from "../../../../client-js/test/harness/nodes.js";
 
-// The network is this script's own, so every port is free, the node's default among them.
-const PAGE = "http://127.0.0.1:8000/webrtc.html";
+const ring = await startRing(3, [], ["--listen", "127.0.0.1:5851"]);
+const recipes = await site(shipped("docs/recipes"));
+const browser = await launch("--allow-loopback-in-peer-connection");
+// Only a page with this permission is told of interfaces that have no default route.
+const context = await browser.newContext({ permissions: ["microphone"] });
+context.setDefaultTimeout(100_000);
 
-const dataDir = mkdtempSync(join(tmpdir(), "keyquay-"));
-process.on("exit", () => rmSync(dataDir, { recursive: true }));
-const node = spawn(process.argv[2], ["serve", "--data-dir", dataDir]);
-await once(node.stdout, "data");
-
-const site = createServer((request, reply) => {
-  const isScript = request.url === "/webrtc.js";
-  const file = `../../../../docs/recipes/webrtc.${isScript ? "js" : "html"}`;
-  reply.setHeader("Content-Type", isScript ? "text/javascript" : "text/html");
-  reply.end(readFileSync(new URL(file, import.meta.url)));
-}).listen(8000, "127.0.0.1");
-
-const browser = await chromium.launch({
-  executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-  args: ["--allow-loopback-in-peer-connection"],
-});
-
-/** @param {string} url */
-async function open(url) {
-  // Only a page with this permission is told of interfaces that have no default route.
-  const page = await browser.newPage({ permissions: ["microphone"] });
-  page.setDefaultTimeout(50_000);
-  await page.goto(url);
+/** Opens a page that tries the gateways from the one given onwards. */
+async function open(first, fragment = "") {
+  const gateways = ring.map((_, index) => ["gateway", ring[(first + index) % ring.length].url]);
+  const page = await context.newPage();
+  await page.goto(`${recipes}/webrtc.html?${new URLSearchParams(gateways)}${fragment}`);
   return page;
 }
 
-/**
- * @param {import("playwright-core").Page} from
- * @param {import("playwright-core").Page} to
- * @param {string} text
- */
-async function say(from, to, text) {
-  await from.getByLabel("Message").fill(text);
-  await from.keyboard.press("Enter");
-  await to.getByText(`They: ${text}`).waitFor();
+async function meshed(pages) {
+  for (const page of pages)
+    await page.getByText(`Connected to ${pages.length - 1} other`).waitFor();
 }
 
-const caller = await open(PAGE);
-const callee = await open(PAGE + (await caller.getByRole("link").getAttribute("href")));
-for (const page of [caller, callee]) await page.getByText("Connected.", { exact: true }).waitFor();
+const pages = [await open(0)];
+const { hash } = new URL(await pages[0].getByRole("link").evaluate(({ href }) => href));
+while (pages.length < 8) pages.push(await open(pages.length, hash));
+await meshed(pages);
+
+await ring[1].kill();
+pages.push(await open(1, hash));
+await meshed(pages);
+
+await pages.shift().goto("about:blank");
+await meshed(pages);
 
 // From here on they need no help.
-node.kill();
-assert.deepEqual(await once(node, "exit"), [0, null]);
-await say(caller, callee, "<b>hello</b>");
-await say(callee, caller, "hello yourself");
-console.log((await caller.getByRole("listitem").allTextContents()).join("\n"));
-
+for (const node of ring) await node.kill();
+for (const [index, page] of pages.entries()) {
+  await page.getByLabel("Message").fill(`<b>${index}</b>`);
+  await page.keyboard.press("Enter");
+}
+for (const page of pages) {
+  await page
+    .getByRole("listitem")
+    .nth(pages.length - 1)
+    .waitFor();
+  const lines = await page.getByRole("listitem").allTextContents();
+  assert.deepEqual(
+    lines.map((line) => line.split(": ")[1]).sort(),
+    pages.map((_, index) => `<b>${index}</b>`),
+  );
+}
 await browser.close();
-site.close();
