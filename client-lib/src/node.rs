@@ -37,7 +37,7 @@ pub struct Status {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Route {
-    /// The node numerically closest to the key.
+    /// The key's root, or the replica that stands in for it while it is down.
     pub root: NodeId,
     /// The nodes that hold the key, the root first.
     pub replicas: Vec<NodeId>,

@@ -1,7 +1,7 @@
-//! How long a get can be held up while a second node joins one that holds a million values.
+//! How soon a node that joins one with a million values is ready, and how gets fare meanwhile.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -23,7 +23,7 @@ pub(crate) struct Options {
     size: u32,
 
     /// How long gets are timed, from the second node's start
-    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", default_value = "35s", value_parser = seconds)]
     duration: Duration,
 }
 
@@ -39,10 +39,14 @@ pub(super) async fn run(rig: &Rig, options: &Options) -> Result<()> {
 
     let (request, expected) = (keyquay::get("small"), keyquay::entry_with(&value()));
     let probing = probe((Ipv4Addr::LOCALHOST, port), request, expected, options.duration);
-    let (mut light, ()) = tokio::try_join!(probing, launcher.add(&mut nodes))?;
+    let started = Instant::now();
+    let joining = async { launcher.add(&mut nodes).await.map(|()| started.elapsed()) };
+    let (mut light, took) = tokio::try_join!(probing, joining)?;
     let mut scorecard = Scorecard::new();
-    let slowest_ms = percentile(light.times_ms, 100);
-    scorecard.judge("Slowest get while a node joins", slowest_ms, " ms", Target::AtMost(50.0));
+    scorecard.judge("Ready after", took.as_secs_f64(), " s", Target::AtMost(30.0));
+    let [p99_ms, slowest_ms] = [99, 100].map(|rank| percentile(light.times_ms.clone(), rank));
+    scorecard.judge("A get meanwhile, p99", p99_ms, " ms", Target::AtMost(50.0));
+    scorecard.judge("The slowest get", slowest_ms, " ms", Target::AtMost(50.0));
     println!("{scorecard}");
     light.failures.pop().map_or(Ok(()), Err)
 }

@@ -22,6 +22,13 @@ reply! {
         pub capacity_bytes: u64,
         /// Ranges of keys with fewer complete, reachable copies than they should have.
         pub under_replicated_ranges: usize,
+        /// How much of the summed capacity can be filled, from 0 to 1. Members or zones that are
+        /// too unequal for their number lower it.
+        pub usable_share: f64,
+        /// The zones without which some keys could not be served.
+        pub vital_zones: Vec<String>,
+        /// How far keys have moved to their owners, while some have yet to.
+        pub handoff: Option<Handoff>,
         /// What the canary has seen, if it runs.
         pub canary: Option<CanaryReport>,
     }
@@ -34,6 +41,10 @@ reply! {
         pub id: NodeId,
         /// Its `--public-url`, or empty if it was given none.
         pub public_url: String,
+        /// Its `--zone`, or empty if it was given none.
+        pub zone: String,
+        /// The share of all keys of which it should have a copy, from 0 to 1.
+        pub share: f64,
         /// Whether the wave reached it.
         pub up: bool,
         /// Whether it serves, and holds all that it should.
@@ -57,6 +68,16 @@ reply! {
     }
 }
 
+reply! {
+    /// The progress of copying after the ring has changed.
+    pub struct Handoff {
+        /// How much has been copied, from 0 to 1.
+        pub done: f64,
+        /// How long the rest will take at the pace so far, once there is one.
+        pub seconds_left: Option<u64>,
+    }
+}
+
 /// Why a member that is down still has its place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -71,6 +92,8 @@ pub enum NotRetired {
     MightLoseWrites,
     /// Copies are still being made after an earlier change.
     Copying,
+    /// Its whole zone is down, and replacing that could fill the others.
+    ZoneDown,
 }
 
 reply! {
@@ -100,6 +123,7 @@ impl std::fmt::Display for NotRetired {
             Self::NoMajority => "half of the members or more are down",
             Self::MightLoseWrites => "the members that are up might lack writes that it has",
             Self::Copying => "copies are still being made after an earlier change",
+            Self::ZoneDown => "its whole zone is down, and replacing that could fill the others",
         })
     }
 }

@@ -44,7 +44,7 @@ reply! {
 reply! {
     /// The way through the overlay to a key.
     pub struct RouteReply {
-        /// The node numerically closest to the key.
+        /// The key's root, or the replica that stands in for it while it is down.
         pub root: NodeId,
         /// The nodes that hold the key, the root first.
         pub replicas: Vec<NodeId>,

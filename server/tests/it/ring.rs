@@ -3,6 +3,7 @@
 mod clocks;
 mod faults;
 mod leader;
+mod zones;
 
 use std::cell::Cell;
 

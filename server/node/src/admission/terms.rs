@@ -35,11 +35,14 @@ impl Budget {
         }
     }
 
-    /// What is left when each row has `copies`: the rest of the node's room is its neighbours'.
-    pub(crate) fn shared_by(self, copies: usize) -> Self {
-        let copies = copies.max(1) as u64;
-        let burst_bytes = (self.burst_bytes / copies).max(self.largest_put_bytes);
-        Self { bytes: self.bytes / copies, burst_bytes, ..self }
+    /// What is left for a root that owns so many `slices`, and is the root of `root_slices`. The
+    /// rest of its room is for the rows that other roots admit.
+    pub(crate) fn shared(self, root_slices: usize, slices: usize) -> Self {
+        let part = |bytes: u64| {
+            (u128::from(bytes) * root_slices.max(1) as u128 / slices.max(1) as u128) as u64
+        };
+        let burst_bytes = part(self.burst_bytes).max(self.largest_put_bytes);
+        Self { bytes: part(self.bytes), burst_bytes, ..self }
     }
 
     /// The rate, in bytes a second, at which the node always keeps room to accept puts: `r_min`.

@@ -10,7 +10,7 @@ use super::RingClock;
 use super::saved::Saved;
 use crate::host::{Clock as _, Config, Disk, Signal};
 use crate::model::{NoRing, OpenError, WHOLE};
-use crate::placement::{Member, Roster, Stage, View};
+use crate::placement::{Member, Roster, Site, Stage, View};
 
 pub(crate) struct Membership {
     id: NodeId,
@@ -50,7 +50,7 @@ impl Membership {
             replicas: config.replicas,
             disk,
             clock,
-            view: RwLock::new(Arc::new(View::new(saved.roster, me, config.replicas))),
+            view: RwLock::new(Arc::new(View::new(saved.roster, me, config.replicas, None))),
             editing: Mutex::new(()),
             names_another: AtomicBool::new(names_another),
             changed: Signal::default(),
@@ -58,6 +58,8 @@ impl Membership {
         membership.edit(|me, _| {
             me.address = config.peer_address.clone().unwrap_or_default();
             me.public_url.clone_from(&config.public_url);
+            me.extension =
+                Site { capacity_bytes: config.capacity_bytes, zone: config.zone.clone() }.encode();
             match me.stage {
                 Stage::Gone => begin_next_life(me, me.life),
                 Stage::Seeking | Stage::Founding if config.seeds.is_empty() => found(me),
@@ -146,7 +148,8 @@ impl Membership {
         log_changes(&old.roster, &roster);
         let saved = Saved { identity: self.identity, roster };
         self.disk.save_state(&saved.encode());
-        *self.view.write() = Arc::new(View::new(saved.roster, Arc::clone(&me), self.replicas));
+        let view = View::new(saved.roster, Arc::clone(&me), self.replicas, Some(&old));
+        *self.view.write() = Arc::new(view);
         self.changed.raise();
         amended.then_some(me)
     }

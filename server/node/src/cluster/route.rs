@@ -1,4 +1,4 @@
-//! Walking the overlay to a key's root.
+//! Walking the overlay to a key's root, by that member's id.
 
 use keyquay_protocol::json::RouteReply;
 use keyquay_protocol::{Key, NodeId};
@@ -30,8 +30,11 @@ impl Router<'_> {
         Route { hops: self.hops_from_here(key, recursive, hops_left).await.ok() }
     }
 
-    /// The path from this node to the closest node to `key` that is up.
+    /// The path from this node to the root of `key`, or to the owner that stands in for it.
     pub(crate) async fn route(&self, key: Key, mode: RouteMode) -> Result<RouteReply, Error> {
+        let owners = self.0.view().replicas(key);
+        let root = owners.owners().find(|it| self.0.is_up(it)).ok_or(Error::Unavailable)?.id;
+        let key = Key::from(root);
         let recursive = mode == RouteMode::Recursive;
         let mut path = vec![self.0.id()];
         let mut ahead = self.hops_from_here(key, recursive, MAX_HOPS).await?;
@@ -42,8 +45,9 @@ impl Router<'_> {
                 ahead = self.hops_from(last, key, recursive, hops_left).await?;
             }
         }
-        let replicas = self.0.view().replicas(key).owners().map(|owner| owner.id).collect();
-        Ok(RouteReply { root: path[path.len() - 1], replicas, path })
+        let replicas = owners.owners().map(|owner| owner.id).collect();
+        let has_arrived = path.last() == Some(&root);
+        has_arrived.then_some(RouteReply { root, replicas, path }).ok_or(Error::Unavailable)
     }
 
     /// The next hop, and if `recursive` all after it.

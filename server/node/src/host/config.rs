@@ -9,8 +9,10 @@ use crate::model::RowKinds;
 /// A node's settings. `replicas` and `max_ttl` must be the same throughout a ring.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// The most bytes of rows held, copies included.
+    /// The most bytes of rows held, copies included. Its share of the keys follows this.
     pub capacity_bytes: u64,
+    /// What it may be lost together with, such as a rack or a data centre; empty for nothing.
+    pub zone: String,
     /// Longer TTLs are cut to this.
     pub max_ttl: Ttl,
     /// How much can be put at once with the longest TTL; a twentieth of the capacity if `None`.
@@ -45,6 +47,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             capacity_bytes: 1 << 30,
+            zone: String::new(),
             max_ttl: Ttl::from_secs(7 * 24 * 3600).expect("a week is not zero"),
             burst_bytes: None,
             max_wait: Duration::from_secs(10),

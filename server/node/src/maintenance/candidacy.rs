@@ -67,12 +67,14 @@ impl Election {
         for LeaderInfo { epoch, lease, canary } in answers.into_iter().flatten() {
             leadership.epoch = leadership.epoch.max(epoch);
             self.inherit_canary(canary.as_ref().and_then(Ledger::decode));
-            // A leader that restarted before anyone noticed has to be elected again.
-            let Some(Sublease { term, won, left }) =
-                lease.filter(|it| it.term.leader != self.peers.id())
-            else {
+            let Some(Sublease { term, won, left }) = lease else { continue };
+            if term.leader == self.peers.id() {
+                // A leader that restarted before anyone noticed goes on in its epoch.
+                if self.binding(leadership.lease).is_none() {
+                    self.begin_term(&mut leadership, term.epoch);
+                }
                 continue;
-            };
+            }
             is_vacant = false;
             if self.may_follow(term)
                 && self.binding(leadership.lease).is_none_or(|own| own.term < term)

@@ -4,13 +4,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use keyquay_protocol::json::{Census, CensusMember, NotRetired};
+use keyquay_protocol::json::{Census, CensusMember, Handoff, NotRetired};
 
 use super::Election;
 use super::canary::Ledger;
 use crate::cluster::Health;
 use crate::host::Clock as _;
-use crate::model::RowKinds;
+use crate::model::{RowKinds, share};
 use crate::placement::{Member, Replicas, View};
 use crate::replica::Progress;
 use crate::table::Table;
@@ -38,11 +38,16 @@ impl Vitals {
     }
 }
 
+fn is_well(figures: Figures) -> bool {
+    figures.ready && !figures.short_of_room
+}
+
 /// The tally of a wave that won, and the member list as it stood then.
 pub(super) struct Count {
     term: Term,
     tally: Tally,
     pub view: Arc<View>,
+    handoff: Option<Handoff>,
     /// Worked out when first asked for, which on most nodes is never.
     census: OnceLock<Census>,
 }
@@ -61,6 +66,8 @@ impl Count {
     pub(super) fn why_not_retire(&self, member: &Member) -> NotRetired {
         if !self.is_majority() {
             NotRetired::NoMajority
+        } else if self.has_lost_zone_of(member) {
+            NotRetired::ZoneDown
         } else if !self.view.at_risk_without(member, |it| self.reached(it), |_| false).is_empty() {
             NotRetired::MightLoseWrites
         } else if self.view.ranges().any(|range| self.is_being_copied(&range)) {
@@ -68,6 +75,15 @@ impl Count {
         } else {
             NotRetired::NotDue
         }
+    }
+
+    /// Whether its whole zone is down, and held more than one node's copies are worth replacing.
+    fn has_lost_zone_of(&self, member: &Member) -> bool {
+        let (zone, zones) = (member.zone(), self.view.zones());
+        zones.get(&zone).is_some_and(|members| {
+            members.iter().all(|member| !self.reached(member))
+                && (members.len() > 1 || zones.len() <= self.view.copies())
+        })
     }
 
     /// A copy that cannot be made is not waited for: it has no room, or too few holders to come from.
@@ -105,6 +121,9 @@ impl Count {
                 .and_then(Ledger::decode)
                 .as_ref()
                 .map(Ledger::report),
+            usable_share: self.view.usable_share(),
+            vital_zones: self.view.vital_zones(),
+            handoff: self.handoff.clone(),
             members,
         }
     }
@@ -114,6 +133,12 @@ impl Count {
         CensusMember {
             id: member.id,
             public_url: member.public_url.clone(),
+            zone: member.zone(),
+            share: self
+                .view
+                .owners()
+                .find(|(it, _)| it.id == member.id)
+                .map_or(0.0, |it| share(it.1)),
             up,
             ready: figures.ready,
             records: figures.records,
@@ -139,6 +164,22 @@ impl Election {
         self.count.lock().clone().filter(|count| count.term.leader == self.peers.id())
     }
 
+    /// Whether the last count found every member well, and nothing has changed since.
+    pub(super) fn is_all_well(&self) -> bool {
+        let view = self.peers.view();
+        self.count.lock().as_ref().is_some_and(|count| {
+            count.view.digest == view.digest
+                && count.handoff.is_none()
+                && view.ring.iter().all(|it| is_well(count.figures(it)) && self.peers.is_up(it))
+        })
+    }
+
+    /// Whether this node was well at the last count, and is not now.
+    pub(super) fn has_fallen_ill(&self) -> bool {
+        let count = self.count.lock().clone();
+        count.is_some_and(|it| is_well(it.figures(&it.view.me))) && !is_well(self.vitals.figures())
+    }
+
     pub(super) fn own_tally(&self) -> Tally {
         Tally { members: [(self.peers.id(), self.vitals.figures())].into(), ..Tally::default() }
     }
@@ -152,7 +193,9 @@ impl Election {
         if term.leader != self.peers.id() {
             *self.canary.lock() = tally.canary.as_ref().and_then(Ledger::decode);
         }
-        let count = Count { term, tally, view: self.peers.view(), census: OnceLock::new() };
+        let view = self.peers.view();
+        let handoff = self.handoff.lock().measure(&view, |id| tally.members.contains_key(&id));
+        let count = Count { term, tally, view, handoff, census: OnceLock::new() };
         *self.count.lock() = Some(Arc::new(count));
     }
 }

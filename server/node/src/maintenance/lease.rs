@@ -16,9 +16,11 @@ pub(super) const CARETAKER_EPOCH: u64 = 0;
 pub(super) const WAVE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The pause between waves grows with the ring, as the census does, so that the bytes a node
-/// spends on it each second stay level.
+/// spends on it each second stay level. It is longer while all is well and nothing changes.
 const WAVE_PAUSE: Duration = Duration::from_secs(1);
 const WAVE_PAUSE_PER_MEMBER: Duration = Duration::from_millis(50);
+const QUIET_PAUSE: Duration = Duration::from_millis(1500);
+const QUIET_PAUSE_PER_MEMBER: Duration = Duration::from_millis(200);
 
 /// This node's undertaking to follow a term, and to raise no rival to it.
 #[derive(Debug, Clone, Copy)]
@@ -56,8 +58,12 @@ impl Election {
         WAVE_PAUSE + WAVE_PAUSE_PER_MEMBER * self.peers.view().ring.len() as u32
     }
 
+    pub(super) fn quiet_pause(&self) -> Duration {
+        QUIET_PAUSE + QUIET_PAUSE_PER_MEMBER * self.peers.view().ring.len() as u32
+    }
+
     /// A lease from now, long enough to miss one slow wave and still hear the next.
     pub(super) fn new_lease(&self, term: Term, won: bool) -> Lease {
-        Lease { term, won, until: Instant::now() + 2 * (self.wave_pause() + WAVE_DEADLINE) }
+        Lease { term, won, until: Instant::now() + 2 * (self.quiet_pause() + WAVE_DEADLINE) }
     }
 }

@@ -9,6 +9,7 @@
 mod canary;
 mod candidacy;
 mod census;
+mod forecast;
 mod lease;
 mod retirement;
 mod wave;
@@ -33,6 +34,7 @@ pub(crate) struct Election {
     /// Raised when this node has joined a wave, or seen one win.
     changed: Signal,
     count: Mutex<Option<Arc<census::Count>>>,
+    handoff: Mutex<forecast::Forecast>,
     /// It travels with the census, so that the next leader can go on from it.
     canary: Mutex<Option<canary::Ledger>>,
 }
@@ -44,8 +46,8 @@ impl Election {
         rng: Arc<SharedRng>,
         vitals: Arc<Vitals>,
     ) -> Self {
-        let (leadership, changed, count, canary) = Default::default();
-        Self { peers, clock, rng, vitals, leadership, changed, count, canary }
+        let (leadership, changed, count, handoff, canary) = Default::default();
+        Self { peers, clock, rng, vitals, leadership, changed, count, handoff, canary }
     }
 
     /// Resolves at the next change of wave, link or member list after this call.

@@ -13,7 +13,10 @@ use tokio::time::{Instant, timeout_at};
 use super::Election;
 use super::lease::{CARETAKER_EPOCH, Lease, WAVE_DEADLINE};
 use crate::host::Clock as _;
-use crate::wire::{Tally, Term, Wave, WaveMessage, WaveStep};
+use crate::wire::{Tally, Term, Unwell, Wave, WaveMessage, WaveStep};
+
+/// How often a node checks that it is as well as the last census says.
+const SELF_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 type Machine = Echo<Wave, NodeId, Patience>;
 
@@ -64,6 +67,8 @@ pub(super) struct Leadership {
     /// The highest epoch that this node has heard of.
     pub epoch: u64,
     wave: Option<Part>,
+    /// A member has said that it is unwell since the last wave began.
+    is_hurried: bool,
 }
 
 /// This node's part in one wave.
@@ -99,10 +104,26 @@ impl Election {
     pub(crate) async fn tend_waves(&self) -> ! {
         loop {
             let change = self.next_change();
-            match self.tend_wave() {
-                Some(due) => _ = timeout_at(due, change).await,
-                None => change.await,
+            let look_again = Instant::now() + SELF_CHECK_INTERVAL;
+            _ = timeout_at(self.tend_wave().map_or(look_again, |due| due.min(look_again)), change)
+                .await;
+            if Instant::now() >= look_again {
+                self.report_if_unwell();
             }
+        }
+    }
+
+    /// Brings the next wave forward, if this node leads.
+    pub(crate) fn hasten(&self) {
+        self.leadership.lock().is_hurried = true;
+        self.changed.raise();
+    }
+
+    fn report_if_unwell(&self) {
+        let Some(leader) = self.leader().filter(|_| self.has_fallen_ill()) else { return };
+        match self.peers.view().member(leader).filter(|_| leader != self.peers.id()) {
+            Some(leader) => self.peers.notify(leader, &Unwell {}),
+            None => self.hasten(),
         }
     }
 
@@ -118,7 +139,8 @@ impl Election {
         let Wave { term, number } = part.wave;
         self.binding(leadership.lease)
             .filter(|held| held.term == term && term.leader == self.peers.id())?;
-        let due = won_at + self.wave_pause();
+        let is_quiet = !leadership.is_hurried && self.is_all_well();
+        let due = won_at + if is_quiet { self.quiet_pause() } else { self.wave_pause() };
         if term.epoch == CARETAKER_EPOCH && self.own_count().is_some_and(|it| it.is_majority()) {
             self.begin_term(leadership, leadership.epoch + 1);
         } else if Instant::now() >= due {
@@ -149,6 +171,7 @@ impl Election {
     }
 
     fn launch(&self, leadership: &mut Leadership, wave: Wave) {
+        leadership.is_hurried = false;
         self.enter(leadership, wave, WAVE_DEADLINE, self.leaders_tally());
         self.drive_wave(leadership, |echo, out| echo.launch(wave, &Patience(WAVE_DEADLINE), out));
     }

@@ -26,6 +26,22 @@ pub(crate) const FIRST_KEY: Key = Key::from_bytes([0; 20]);
 
 pub(crate) const WHOLE: Span = Edge::At(FIRST_KEY)..Edge::End;
 
+/// The circle is cut in so many equal slices. Members own whole ones, and keep a digest of each.
+pub(crate) const SLICES: usize = 1 << SLICE_BITS;
+const SLICE_BITS: u32 = 10;
+
+pub(crate) fn slice_of(key: Key) -> usize {
+    (leading_u64(key.as_bytes()) >> (u64::BITS - SLICE_BITS)) as usize
+}
+
+pub(crate) fn slice_span(slice: usize) -> Span {
+    let edge = |slice: usize| {
+        let start = U160::from(slice % SLICES) << (160 - SLICE_BITS);
+        if slice < SLICES { Edge::At(Key::from_bytes(start.to_be_bytes())) } else { Edge::End }
+    };
+    edge(slice)..edge(slice + 1)
+}
+
 /// The first key of a span, which is never empty.
 pub(crate) fn first_key(span: &Span) -> Key {
     match span.start {
@@ -96,13 +112,6 @@ pub(crate) fn clockwise(from: impl Into<Key>, to: impl Into<Key>) -> U160 {
 /// Orders nodes by how near they are to `key`. A tie goes to the one before it.
 pub(crate) fn nearness(node: impl Into<Key> + Copy, key: Key) -> (U160, bool) {
     (clockwise(node, key), false).min((clockwise(key, node), true))
-}
-
-/// The first key after `before` that is nearer to `after`.
-pub(crate) fn watershed(before: impl Into<Key> + Copy, after: impl Into<Key>) -> Key {
-    let half = clockwise(before, after) >> 1_usize;
-    let key = number(before.into()).wrapping_add(half).wrapping_add(U160::ONE);
-    Key::from_bytes(key.to_be_bytes())
 }
 
 /// How many leading digits of `bits` bits two keys share.

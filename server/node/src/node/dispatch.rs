@@ -52,6 +52,9 @@ impl Layers {
                 Reply::to::<RouteRequest>(&Box::pin(Router(peers).answer(decode(&body)?)).await)
             }
             Compare::KIND => Reply::to::<Compare>(&transfer.compare(&decode(&body)?)),
+            CompareShared::KIND => {
+                Reply::to::<CompareShared>(&transfer.compare_shared(&decode(&body)?))
+            }
             Fetch::KIND => Reply::to::<Fetch>(&transfer.fetch(&decode(&body)?)),
             Offer::KIND => Reply::to::<Offer>(&transfer.take_offer(&decode(&body)?).await),
             Batch::KIND => Reply::to::<Batch>(&transfer.take_batch(&decode(&body)?).await),
@@ -70,6 +73,7 @@ impl Layers {
             RowChanged::KIND => self.service.topics.hint(&decode(body)?),
             SwimPacket::KIND => self.detector.hear(&decode(body)?),
             MembersChanged::KIND => self.gossip.learn(&decode::<MembersChanged>(body)?.members.0),
+            Unwell::KIND => self.election.hasten(),
             WaveMessage::KIND => self.election.hear_wave(decode(body)?),
             <Relay as OneWay>::KIND => self.peers.relay_notice(decode(body)?),
             _ => {}

@@ -19,7 +19,7 @@ use crate::coordinator::Coordinator;
 use crate::host::{Clock, Config, Disk, SharedRng, Store, Transport};
 use crate::maintenance::{Canary, Election, Vitals};
 use crate::model::{EntryId, OpenError};
-use crate::replica::{Leases, Progress, Replica, Root, Transfer};
+use crate::replica::{Leases, Progress, Replica, Root, Transfer, root_budget};
 use crate::rooms::Rooms;
 use crate::service::{Operator, Service, Topics};
 use crate::table::Table;
@@ -70,8 +70,7 @@ impl Node {
         let membership =
             Arc::new(Membership::open(disk.clone(), clock.clone(), &config, rng.random())?);
         let view = membership.view();
-        let admission =
-            Admission::new(Budget::new(&config).shared_by(view.copies()), clock.clone());
+        let admission = Admission::new(root_budget(Budget::new(&config), &view), clock.clone());
         let charged = (admission.clone() as _, &view.root_of);
         let table =
             Arc::new(Table::open(disk.clone(), config.capacity_bytes, charged, clock.now())?);

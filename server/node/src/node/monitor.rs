@@ -37,7 +37,7 @@ impl Node {
         self.0.election.census()
     }
 
-    /// The path from this node to the closest node to `key` that is up.
+    /// The path from this node to the first of `key`'s owners that is up.
     pub async fn route(&self, key: Key, mode: RouteMode) -> Result<RouteReply, Error> {
         Router(&self.0.peers).route(key, mode).await
     }

@@ -65,13 +65,36 @@ pub(crate) struct Member {
     pub public_url: String,
     /// The keys for which it has pulled what earlier replicas held, and so counts in reads.
     pub holds: Spans,
-    /// The fields that later releases add, which follow the others on the wire. They are kept and
-    /// passed on unread: the list's digest would not notice if they were stripped.
+    /// Its [`Site`], and then the fields that later releases add. They are kept and passed on as
+    /// they are: the list's digest would not notice if they were stripped.
     #[serde(skip)]
     pub extension: Bytes,
 }
 
+/// What a member says of its machine, by which it is given keys.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Site {
+    pub capacity_bytes: u64,
+    /// Empty if it names none.
+    pub zone: String,
+}
+
+impl Site {
+    pub(crate) fn encode(&self) -> Bytes {
+        postcard::to_stdvec(self).expect("a site always encodes").into()
+    }
+}
+
 impl Member {
+    /// `None` for a record of storage format 1, until its member has started again.
+    pub(crate) fn site(&self) -> Option<Site> {
+        postcard::from_bytes(&self.extension).ok()
+    }
+
+    pub(crate) fn zone(&self) -> String {
+        self.site().map(|site| site.zone).unwrap_or_default()
+    }
+
     /// The first record of a node that is in no ring yet.
     pub(crate) fn new(id: NodeId, address: &str) -> Self {
         Self {

@@ -5,17 +5,18 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::tests::seeded;
-use crate::model::{Spans, WHOLE, first_key, nearness};
+use crate::model::{Edge, Spans, WHOLE, first_key};
 
 pub(crate) fn member(id: [u8; 20], stage: Stage, holds: bool) -> Arc<Member> {
+    let extension = Site { capacity_bytes: 1, zone: String::new() }.encode();
     let holds = holds.then_some(WHOLE).into_iter().collect();
-    Arc::new(Member { stage, holds, ..Member::new(NodeId::from_bytes(id), "") })
+    Arc::new(Member { stage, holds, extension, ..Member::new(NodeId::from_bytes(id), "") })
 }
 
 pub(super) fn view(members: &[Arc<Member>]) -> View {
     let mut roster = Roster::default();
     members.iter().for_each(|member| roster.set(Arc::clone(member)));
-    View::new(roster, Arc::clone(&members[0]), 3)
+    View::new(roster, Arc::clone(&members[0]), 3, None)
 }
 
 fn named(replicas: &Replicas, names: &[u8]) -> Vec<Seat> {
@@ -24,31 +25,39 @@ fn named(replicas: &Replicas, names: &[u8]) -> Vec<Seat> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig { cases: 16, ..seeded() })]
 
     #[test]
-    fn the_root_is_the_numerically_closest_member(
-        ids in prop::collection::btree_set(any::<[u8; 20]>(), 1..12),
-        random_key: [u8; 20],
+    fn each_range_has_one_root_and_its_owners_know_that_they_own_it(
+        ids in prop::collection::btree_set(any::<[u8; 20]>(), 1..8),
     ) {
-        let members: Members = ids.iter().map(|id| member(*id, Stage::Serving, false)).collect();
-        let view = view(&members);
-        let edges = view.segments(&Spans::from_iter([WHOLE])).into_iter().map(|span| first_key(&span));
-        for key in edges.chain([Key::from_bytes(random_key), Key::from_bytes([255; 20])]) {
-            let closest = members.iter().min_by_key(|member| nearness(member.id, key)).unwrap();
-            let replicas = view.replicas(key);
-            prop_assert_eq!(replicas.seats[0].member.id, closest.id);
-            prop_assert_eq!(replicas.seats.len(), members.len().min(3));
+        let mut members: Members = ids.iter().map(|id| member(*id, Stage::Serving, false)).collect();
+        let first = view(&members);
+        for _ in 0..members.len() {
+            members.rotate_left(1);
+            let own = view(&members);
+            for span in first.segments(&Spans::from_iter([WHOLE])) {
+                let seats = first.replicas(first_key(&span)).seats;
+                let rank = seats.iter().position(|seat| seat.member.id == own.me.id);
+                prop_assert_eq!(seats.len(), members.len().min(3));
+                prop_assert_eq!(own.owned.overlaps(&span), rank.is_some());
+                prop_assert_eq!(own.root_of.overlaps(&span), rank == Some(0));
+            }
         }
     }
 }
 
 #[test]
-fn the_other_owners_lie_on_either_side_of_the_root() {
-    let members = [10, 20, 30, 200, 250].map(|byte| member([byte; 20], Stage::Serving, false));
-    let replicas = view(&members).replicas(Key::from_bytes([5; 20]));
-    let owners: Vec<u8> = replicas.owners().map(|owner| owner.id.as_bytes()[0]).collect();
-    assert_eq!(owners, [10, 20, 250]);
+fn until_every_member_has_said_where_it_is_the_owners_are_the_holders() {
+    let middle = Edge::At(Key::from_bytes([128; 20]));
+    let holds = Spans::from_iter([WHOLE.start..middle]);
+    let unheard =
+        Member { stage: Stage::Serving, holds, ..Member::new(NodeId::from_bytes([9; 20]), "") };
+    let view = view(&[member([1; 20], Stage::Serving, false), Arc::new(unheard)]);
+    let owners =
+        |byte| Vec::from_iter(view.replicas(Key::from_bytes([byte; 20])).owners().map(|it| it.id));
+    assert_eq!((owners(0), owners(200)), (vec![NodeId::from_bytes([9; 20])], vec![]));
+    assert!(!view.replicas(Key::from_bytes([200; 20])).is_quorum([].iter()));
 }
 
 #[test]

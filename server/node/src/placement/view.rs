@@ -1,17 +1,18 @@
 //! Placement: what one version of the member list says about who has each key.
 //!
-//! A key's *owners* are its root, the numerically closest member, and the root's nearest
-//! neighbours. Its *holders* are the members that say they have all of it. At rest the two are the
+//! A key's *owners* are the members that the [layout](super::layout) gives it to, and the first is
+//! its *root*. Its *holders* are the members that say they have all of it. At rest the two are the
 //! same nodes. While they differ, every read and write needs a majority of both, so that any two
 //! requests meet on some node whichever way the change goes on.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use keyquay_protocol::{Key, NodeId};
 
+use super::cells::Cells;
 use super::{Member, Members, Replicas, Roster, RosterDigest, Seat, Stage};
-use crate::model::{Edge, Span, Spans, WHOLE, first_key, watershed};
+use crate::model::{Edge, Span, Spans, WHOLE, first_key};
 
 pub(crate) struct View {
     pub roster: Roster,
@@ -25,36 +26,69 @@ pub(crate) struct View {
     pub root_of: Arc<Spans>,
     /// All the keys of which this node is an owner.
     pub owned: Spans,
-    /// Changes when this node's cells do, or those with whom it shares them.
-    pub neighbourhood: u64,
+    /// Changes when any key's owners do.
+    pub ownership: u64,
     /// The members with a place, in id order.
     placed: Members,
-    /// The circle cut into spans, each with the index in `placed` of its root.
-    cells: Vec<(Span, usize)>,
+    cells: Arc<Cells>,
+    /// Wherever the owners or the holders change, in order.
+    edges: OnceLock<Vec<Edge<Key>>>,
     replicas: usize,
 }
 
 impl View {
-    pub(crate) fn new(roster: Roster, me: Arc<Member>, replicas: usize) -> Self {
+    /// What has not changed since the `previous` view is not worked out again.
+    pub(crate) fn new(
+        roster: Roster,
+        me: Arc<Member>,
+        replicas: usize,
+        previous: Option<&Self>,
+    ) -> Self {
         let ring: Members = roster.iter().filter(|m| m.stage.is_in_ring()).cloned().collect();
         let staying: Members = ring.iter().filter(|m| m.stage != Stage::Leaving).cloned().collect();
         // If all are leaving at once, there is nobody to hand over to.
         let placed = if staying.is_empty() { ring.clone() } else { staying };
-        let mut view = Self {
+        let (cells, placed) = match placed.iter().map(|it| Some((it.id, it.site()?))).collect() {
+            Some(sites) => (Cells::laid_out(sites, replicas, previous.map(|it| &it.cells)), placed),
+            None => (Cells::as_held(&ring), ring.clone()),
+        };
+        let own = placed.iter().position(|member| member.id == me.id);
+        let roots =
+            cells.cells.iter().filter(|(_, it)| own.is_some() && it.first() == own.as_ref());
+        Self {
             digest: roster.digest(),
-            cells: cells(&placed),
             voters: ring.iter().filter(|member| !member.is_newcomer()).cloned().collect(),
-            root_of: Arc::default(),
-            owned: Spans::new(),
-            neighbourhood: 0,
+            root_of: Arc::new(roots.map(|(span, _)| span.clone()).collect()),
+            owned: own.map(|own| cells.owned[own].clone()).unwrap_or_default(),
+            ownership: placed.iter().fold(cells.fingerprint, |sum, member| sum ^ member.tag()),
+            edges: OnceLock::new(),
             roster,
             me,
             ring,
             placed,
+            cells,
             replicas,
+        }
+    }
+
+    /// Each member with a place, and the keys that it owns.
+    pub(crate) fn owners(&self) -> impl Iterator<Item = (&Arc<Member>, &Spans)> {
+        self.placed.iter().zip(&self.cells.owned)
+    }
+
+    /// Each range of keys in order, with its owners, the root first.
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (&Span, impl Iterator<Item = &Arc<Member>>)> {
+        let cells = self.cells.cells.iter();
+        cells.map(|(span, owners)| (span, owners.iter().map(|owner| &self.placed[*owner])))
+    }
+
+    /// The keys that both this node and `member` own and hold.
+    pub(crate) fn shared_with(&self, member: NodeId) -> Spans {
+        let Some((member, owned)) = self.owners().find(|(it, _)| it.id == member) else {
+            return Spans::new();
         };
-        view.find_own_cells();
-        view
+        let common = |all: Spans, next: &Spans| all.intersection(next).collect();
+        [&self.me.holds, owned, &member.holds].into_iter().fold(self.owned.clone(), common)
     }
 
     /// How many copies each row has.
@@ -72,19 +106,16 @@ impl View {
     }
 
     pub(crate) fn replicas(&self, key: Key) -> Replicas {
-        let key = Edge::At(key);
-        let cell = self.cells.get(self.cells.partition_point(|(span, _)| span.end <= key));
+        let (owners, key) = (self.cells.owners(key), Edge::At(key));
         let seat = |member: &Arc<Member>, owns| Seat {
             member: Arc::clone(member),
             owns,
             holds: member.holds.contains(&key),
         };
         let mut seats = Vec::with_capacity(self.replicas + 1);
-        seats.extend(
-            cell.into_iter().flat_map(|(_, root)| self.owners(*root)).map(|m| seat(m, true)),
-        );
+        seats.extend(owners.iter().map(|owner| seat(&self.placed[*owner], true)));
         for member in &self.ring {
-            if member.holds.contains(&key) && !seats.iter().any(|s| s.member.id == member.id) {
+            if !seats.iter().any(|s| s.member.id == member.id) && member.holds.contains(&key) {
                 seats.push(seat(member, false));
             }
         }
@@ -120,55 +151,20 @@ impl View {
 
     /// Cuts `spans` wherever the owners or the holders change.
     pub(crate) fn segments(&self, spans: &Spans) -> Vec<Span> {
-        if spans.is_empty() {
-            return Vec::new();
+        let mut segments = Vec::new();
+        for span in spans.iter() {
+            let edges = self.edges.get_or_init(|| self.find_edges());
+            let within = &edges[edges.partition_point(|edge| *edge <= span.start)..];
+            let cuts = within.iter().take_while(|edge| **edge < span.end).chain([&span.end]);
+            let mut start = span.start;
+            segments.extend(cuts.map(|end| std::mem::replace(&mut start, *end)..*end));
         }
+        segments
+    }
+
+    fn find_edges(&self) -> Vec<Edge<Key>> {
         let held = self.ring.iter().flat_map(|member| member.holds.iter());
-        let all = self.cells.iter().map(|(span, _)| span).chain(held).chain(spans.iter());
-        let edges: BTreeSet<Edge<Key>> = all.flat_map(|span| [span.start, span.end]).collect();
-        let pieces = edges.iter().zip(edges.iter().skip(1)).map(|(start, end)| *start..*end);
-        pieces.filter(|piece| spans.contains(&piece.start)).collect()
+        let all = self.cells.cells.iter().map(|(span, _)| span).chain(held);
+        Vec::from_iter(all.flat_map(|span| [span.start, span.end]).collect::<BTreeSet<_>>())
     }
-
-    /// The root at `index`, then its neighbours on alternating sides.
-    fn owners(&self, index: usize) -> impl Iterator<Item = &Arc<Member>> {
-        let count = self.placed.len();
-        (0..self.copies()).map(move |rank| {
-            let steps = rank.div_ceil(2);
-            &self.placed[if rank % 2 == 1 { index + steps } else { index + count - steps } % count]
-        })
-    }
-
-    fn find_own_cells(&mut self) {
-        let (mut owned, mut root_of) = (Spans::new(), Spans::new());
-        let mut neighbours = BTreeSet::new();
-        for (span, root) in &self.cells {
-            if self.owners(*root).any(|owner| owner.id == self.me.id) {
-                owned.insert(span.clone());
-                neighbours.extend(self.owners(*root).map(|owner| owner.tag()));
-            }
-            if self.placed[*root].id == self.me.id {
-                root_of.insert(span.clone());
-            }
-        }
-        (self.owned, self.root_of) = (owned, Arc::new(root_of));
-        self.neighbourhood = neighbours.into_iter().fold(0, |sum, tag| sum ^ tag);
-    }
-}
-
-/// The spans of keys nearest to each of `placed`. The one that passes zero is cut there.
-pub(crate) fn cells(placed: &[Arc<Member>]) -> Vec<(Span, usize)> {
-    if let [_] = placed {
-        return vec![(WHOLE, 0)];
-    }
-    let start_of = |index: usize| {
-        let before = &placed[(index + placed.len() - 1) % placed.len()];
-        (Edge::At(watershed(before.id, placed[index].id)), index)
-    };
-    let mut starts: Vec<(Edge<Key>, usize)> = (0..placed.len()).map(start_of).collect();
-    starts.sort_unstable();
-    starts.splice(..0, starts.last().map(|(_, root)| (WHOLE.start, *root)));
-    let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([WHOLE.end]);
-    let cells = starts.iter().zip(ends).map(|((start, root), end)| (*start..end, *root));
-    cells.filter(|(span, _)| !span.is_empty()).collect()
 }

@@ -7,17 +7,24 @@
 //!
 //! Each step starts from the member list and the table alone, so a crash anywhere loses only time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt as _;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use keyquay_protocol::NodeId;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::transfer::{BATCH_ROWS, TransferError};
 use super::{Replica, Transfer};
-use crate::cluster::Gossip;
+use crate::cluster::{CallError, Gossip};
 use crate::host::Clock as _;
-use crate::model::{Edge, LARGEST_ROW_BYTES, RowRange, Span, Spans, WHOLE, first_key, without};
+use crate::model::{
+    Edge, LARGEST_ROW_BYTES, RowRange, Span, Spans, WHOLE, first_key, slice_of, without,
+};
 use crate::placement::{Member, Replicas, Stage, View};
 use crate::wire::Fingerprints;
 
@@ -29,6 +36,16 @@ const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
 
 /// Changes come in bursts; this lets one pass before work begins.
 const SETTLING: Duration = Duration::from_millis(20);
+
+/// What has been pulled is claimed this often, and whenever it is this small a part of the capacity.
+const CLAIM_INTERVAL: Duration = Duration::from_secs(2);
+const CLAIMS_TO_FILL: u64 = 32;
+
+/// Enough to keep both disks busy, and few enough to leave clients their turn.
+const RANGES_AT_ONCE: usize = 4;
+
+/// The holders that have been given this node's member list in one round, and how that went.
+type Told = Mutex<BTreeMap<NodeId, Result<(), CallError>>>;
 
 pub(crate) struct Handoff {
     pub transfer: Arc<Transfer>,
@@ -76,25 +93,7 @@ impl Handoff {
         failures: &mut Vec<TransferError>,
     ) -> Result<(), TransferError> {
         let disk = &self.transfer.replica.disk;
-        let mut pulled = Vec::new();
-        for mut span in view.segments(&without(&view.owned, &view.me.holds)) {
-            let replicas = view.replicas(first_key(&span));
-            while !span.is_empty() {
-                match self
-                    .pull_from_holders(&span, &replicas)
-                    .await
-                    .inspect_err(|it| failures.push(*it))
-                {
-                    Ok(()) => {
-                        pulled.push((span, replicas));
-                        break;
-                    }
-                    // As much of it as fits is worth having.
-                    Err(TransferError::NoRoom(key)) => span.end = Edge::At(key),
-                    Err(_) => break,
-                }
-            }
-        }
+        let pulled = self.pull_some(view, failures).await;
         // Until the holders know that a newcomer is about to hold something, they may drop it.
         if !pulled.is_empty() && view.me.stage.is_joining() && view.me.holds.is_empty() {
             self.amend_in_life(view, |me| me.stage = Stage::Claiming);
@@ -120,10 +119,62 @@ impl Handoff {
         Ok(())
     }
 
+    /// Pulls some of the ranges that this node owns and does not hold, and returns them.
+    ///
+    /// All members take the ranges in one scattered order, and claim them a few at a time. So each
+    /// is soon with all its new owners, and the room that it took on the old ones is free again.
+    async fn pull_some(
+        &self,
+        view: &View,
+        failures: &mut Vec<TransferError>,
+    ) -> Vec<(Span, Replicas)> {
+        let table = &self.transfer.replica.table;
+        let mut wanted = view.segments(&without(&view.owned, &view.me.holds));
+        wanted.sort_by_key(|span| slice_of(first_key(span)).reverse_bits());
+        let enough_bytes = table.stored_bytes() + table.capacity_bytes() / CLAIMS_TO_FILL;
+        let (started, told) = (Instant::now(), Told::default());
+
+        let (mut wanted, mut under_way) = (wanted.into_iter(), FuturesUnordered::new());
+        let mut pulled = Vec::new();
+        loop {
+            let is_claim_due = !pulled.is_empty()
+                && (started.elapsed() >= CLAIM_INTERVAL || table.stored_bytes() >= enough_bytes);
+            let is_full = u64::from(table.free_bytes()) < LARGEST_ROW_BYTES
+                && failures.iter().any(TransferError::is_want_of_room);
+            if !is_claim_due && !is_full {
+                let next = wanted.by_ref().take(RANGES_AT_ONCE - under_way.len());
+                under_way.extend(next.map(|span| self.pull_what_fits(view, span, &told)));
+            }
+            let Some((range, failure)) = under_way.next().await else { return pulled };
+            pulled.extend(range);
+            failures.extend(failure);
+        }
+    }
+
+    async fn pull_what_fits(
+        &self,
+        view: &View,
+        mut span: Span,
+        told: &Told,
+    ) -> (Option<(Span, Replicas)>, Option<TransferError>) {
+        let (replicas, mut failure) = (view.replicas(first_key(&span)), None);
+        while !span.is_empty() {
+            match self.pull_from_holders(&span, &replicas, told).await {
+                Ok(()) => return (Some((span, replicas)), failure),
+                Err(full @ TransferError::NoRoom(key)) => {
+                    (span.end, failure) = (Edge::At(key), Some(full));
+                }
+                Err(error) => return (None, failure.or(Some(error))),
+            }
+        }
+        (None, failure)
+    }
+
     async fn pull_from_holders(
         &self,
         span: &Span,
         replicas: &Replicas,
+        told: &Told,
     ) -> Result<(), TransferError> {
         let up = || replicas.holders().filter(|seat| self.transfer.peers.is_up(&seat.member));
         if !replicas.is_quorum_of_holders(up()) {
@@ -132,7 +183,7 @@ impl Handoff {
         // All who are up, not just a majority: one of them may be running on an old disk.
         let (mut sources, mut failure) = (Vec::new(), TransferError::HoldersDown);
         for seat in up() {
-            match self.pull_from(&seat.member, span).await {
+            match self.pull_from(&seat.member, span, told).await {
                 Ok(()) => sources.push(seat),
                 Err(error) if error.is_want_of_room() => return Err(error),
                 Err(error) => failure = error,
@@ -141,8 +192,19 @@ impl Handoff {
         replicas.is_quorum_of_holders(sources.into_iter()).then_some(()).ok_or(failure)
     }
 
-    async fn pull_from(&self, holder: &Member, span: &Span) -> Result<(), TransferError> {
-        self.gossip.sync(holder).await.map_err(|error| TransferError::Call(holder.id, error))?;
+    async fn pull_from(
+        &self,
+        holder: &Member,
+        span: &Span,
+        told: &Told,
+    ) -> Result<(), TransferError> {
+        let known = told.lock().get(&holder.id).copied();
+        let synced = match known {
+            Some(synced) => synced,
+            None => self.gossip.sync(holder).await,
+        };
+        told.lock().insert(holder.id, synced);
+        synced.map_err(|error| TransferError::Call(holder.id, error))?;
         if self.view().member(holder.id).is_none_or(|now| now.holds.gaps(span).next().is_some()) {
             return Err(TransferError::HoldersDown);
         }

@@ -22,6 +22,6 @@ pub(crate) use handoff::Handoff;
 pub(crate) use leases::{Leases, RENEWAL};
 pub(crate) use progress::Progress;
 pub(crate) use repair::Repair;
-pub(crate) use root::Root;
+pub(crate) use root::{Root, root_budget};
 pub(crate) use serve::Replica;
 pub(crate) use transfer::Transfer;

@@ -15,15 +15,15 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// Whether this node has repaired itself from all its neighbours since it started or they
-    /// changed. Until then it cannot know that its disk is not an old one, or that a new neighbour
+    /// Whether this node has repaired itself from all its neighbours since it started or the
+    /// owners changed. Until then it cannot know that its disk is not an old one, or that a new neighbour
     /// has not brought data of its own.
     pub(crate) fn has_caught_up(&self, view: &View) -> bool {
-        self.caught_up_with.load(Ordering::Relaxed) == view.neighbourhood
+        self.caught_up_with.load(Ordering::Relaxed) == view.ownership
     }
 
     pub(super) fn note_caught_up(&self, view: &View) {
-        self.caught_up_with.store(view.neighbourhood, Ordering::Relaxed);
+        self.caught_up_with.store(view.ownership, Ordering::Relaxed);
     }
 
     /// Whether copies that belong here do not fit.

@@ -12,7 +12,10 @@ use super::turns::Turns;
 use crate::admission::{Admission, Budget, Demand, Reservation};
 use crate::cluster::{Membership, RingClock};
 use crate::host::Disk;
-use crate::model::{Block, Edge, EntryId, Error, ROW_OVERHEAD_BYTES, Row, RowId, Timestamp};
+use crate::model::{
+    Block, Edge, EntryId, Error, ROW_OVERHEAD_BYTES, Row, RowId, SLICES, Spans, Timestamp, share,
+};
+use crate::placement::View;
 use crate::table::{PARTITIONS, Table, decode};
 use crate::wire::{AdmitReply, AdmitRequest};
 
@@ -131,9 +134,9 @@ impl Root {
         let mut assigned = None;
         loop {
             let (seen, view) = (self.membership.changed.count(), self.membership.view());
-            let place = (view.copies(), Arc::clone(&view.root_of), view.neighbourhood);
-            if assigned.replace(place.clone()) != Some(place) {
-                self.admission.reassign(budget.shared_by(view.copies()));
+            let place = view.ownership;
+            if assigned.replace(place) != Some(place) {
+                self.admission.reassign(root_budget(budget, &view));
                 for partition in 0..PARTITIONS {
                     if self.table.reassign(partition, &view.root_of) {
                         yield_now().await;
@@ -149,6 +152,12 @@ impl Root {
 fn outdated(request: &AdmitRequest, held: Option<&Row>) -> Option<AdmitReply> {
     let (known, held) = (request.ballot?.unless_newer_than?, held?);
     (held.as_register()?.accepted.ballot > known).then(|| AdmitReply::Outdated(held.encode()))
+}
+
+/// The part of a node's `budget` that it shares out as a root.
+pub(crate) fn root_budget(budget: Budget, view: &View) -> Budget {
+    let slices = |spans: &Spans| (share(spans) * SLICES as f64).round() as usize;
+    budget.shared(slices(&view.root_of), slices(&view.owned))
 }
 
 /// What a write must pay for, given what is already held and paid for.

@@ -21,7 +21,8 @@ use crate::model::{
 use crate::placement::{Member, Stage};
 use crate::table::tests::open_on;
 use crate::wire::{
-    self, Batch, Call as _, Compare, Fetch, Notice, Offer, Refusal, Reply, Request, SwapMembers,
+    self, Batch, Call as _, Compare, CompareShared, Fetch, Notice, Offer, Refusal, Reply, Request,
+    SwapMembers,
 };
 
 const ROWS: u64 = 1000;
@@ -61,6 +62,9 @@ impl Transport for Wire {
                 Compare::KIND => {
                     Reply::to::<Compare>(&transfer.compare(&wire::decode(body).unwrap()))
                 }
+                CompareShared::KIND => Reply::to::<CompareShared>(
+                    &transfer.compare_shared(&wire::decode(body).unwrap()),
+                ),
                 Fetch::KIND => Reply::to::<Fetch>(&transfer.fetch(&wire::decode(body).unwrap())),
                 Offer::KIND => {
                     Reply::to::<Offer>(&transfer.take_offer(&wire::decode(body).unwrap()).await)
@@ -143,10 +147,22 @@ impl Handoff {
         self.transfer.replica.table.records()
     }
 
+    /// Goes on for as long as a round changes what it holds.
+    async fn rounds(&self) -> Vec<TransferError> {
+        loop {
+            let (before, failures) = (self.me(), self.round().await);
+            if self.me() == before {
+                return failures;
+            }
+        }
+    }
+
     async fn repair(&self) -> Vec<TransferError> {
         let rng = Arc::new(SharedRng::new(StdRng::seed_from_u64(0)));
         let repair = Repair { transfer: self.transfer.clone(), rng };
-        repair.round(&self.transfer.peers.view(), Cutoff::settled(at(100))).await
+        repair
+            .round(&self.transfer.peers.view(), Cutoff::settled(at(100)), &mut Default::default())
+            .await
     }
 }
 
@@ -162,9 +178,9 @@ async fn repair_fetches_only_what_differs_and_then_only_compares() {
 
     assert_eq!(behind.repair().await, []);
     assert_eq!((behind.records(), wire.count(Fetch::KIND)), (ROWS, 2));
-    let (compares, cells) = (wire.count(Compare::KIND), 3);
+    wire.requests.lock().clear();
     assert_eq!(behind.repair().await, []);
-    assert_eq!((wire.count(Compare::KIND) - compares, wire.count(Fetch::KIND)), (cells, 2));
+    assert_eq!(*wire.requests.lock(), [CompareShared::KIND]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -200,11 +216,8 @@ async fn repair_says_who_stood_in_its_way() {
     let [here, lost] = [(); 2].map(|()| wire.add(true, Config::default()));
     let id = lost.id();
     drop(lost);
-    let failures = here.repair().await;
-    assert_eq!(
-        failures[..2],
-        [TransferError::Call(id, CallError::Unreachable), TransferError::Down(id)]
-    );
+    assert_eq!(here.repair().await, [TransferError::Call(id, CallError::Unreachable)]);
+    assert_eq!(here.repair().await, [TransferError::Down(id)]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -231,7 +244,7 @@ async fn an_owner_that_is_short_of_room_claims_as_much_as_it_has_whole() {
     let old = wire.add(true, Config::default());
     old.fill();
     let new = wire.add(false, Config { capacity_bytes: 400 * ROW_BYTES, ..Config::default() });
-    assert!(new.round().await.iter().all(TransferError::is_want_of_room));
+    assert!(new.rounds().await.iter().all(TransferError::is_want_of_room));
 
     let rows_in = |member: &Handoff| {
         let spans = new.me().holds.iter().cloned().collect::<Vec<_>>();

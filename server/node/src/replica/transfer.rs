@@ -11,14 +11,17 @@ use keyquay_protocol::{Key, NodeId};
 use super::Replica;
 use crate::cluster::{CallError, Peers};
 use crate::host::Stalled;
-use crate::model::{Cutoff, EncodedRow, EntryId, RowId, RowKinds, RowRange};
-use crate::placement::Member;
+use crate::model::{Cutoff, EncodedRow, EntryId, RowId, RowKinds, RowRange, Spans};
+use crate::placement::{Member, fingerprint};
 use crate::wire::{
-    Batch, Call, Compare, Comparison, Delivered, Fetch, Fingerprints, Offer, Refusal,
+    Batch, Call, Compare, CompareShared, Comparison, Delivered, Fetch, Fingerprints, Offer, Refusal,
 };
 
 /// Rows in one message: under 1 MiB even with the longest values.
 pub(super) const BATCH_ROWS: usize = 128;
+
+/// A hand-off lacks most rows, so it has many listed at once. A repair lacks few.
+const HANDOFF_LISTING_ROWS: usize = 16 * BATCH_ROWS;
 
 const PARTS: usize = 16;
 
@@ -61,6 +64,34 @@ pub(crate) struct Transfer {
 
 /// The side that asks.
 impl Transfer {
+    /// Copies from `peer` what differs in the ranges that the two share. If nothing does, that takes
+    /// one message, however many ranges there are.
+    pub(super) async fn pull_shared(
+        &self,
+        peer: &Member,
+        shared: &Spans,
+        cutoff: Cutoff,
+    ) -> Result<(), TransferError> {
+        let (kinds, digest) = (self.replica.kinds, self.digest_of(shared, cutoff));
+        let compare = CompareShared { kinds, with: self.peers.id(), cutoff, digest };
+        if self.call(peer, &compare).await? {
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        for span in shared.iter() {
+            match self.pull(peer, span.into(), Some(cutoff)).await {
+                Err(full @ TransferError::NoRoom(_)) => outcome = Err(full),
+                pulled => pulled?,
+            }
+        }
+        outcome
+    }
+
+    fn digest_of(&self, spans: &Spans, cutoff: Cutoff) -> u64 {
+        let digests = spans.iter().map(|span| self.replica.table.digest(span.into(), Some(cutoff)));
+        digests.fold(fingerprint(spans), |sum, digest| sum ^ digest)
+    }
+
     /// Copies from `peer`, in order, the rows in `range` that differ here: those that count at
     /// `cutoff`, or all. Once a row has not fitted, only removes, refreshes and blocks are fetched.
     pub(super) async fn pull(
@@ -78,9 +109,14 @@ impl Transfer {
                 Comparison::Same => {}
                 Comparison::Parts(parts) => ranges.extend(parts.into_iter().rev()),
                 Comparison::Listed(theirs) => {
-                    let mut ids = table.lacking(&theirs);
-                    ids.retain(|id| outcome.is_ok() || id.entry == EntryId::Block || table.has(id));
-                    if !ids.is_empty() {
+                    for ids in table.lacking(&theirs).chunks(BATCH_ROWS) {
+                        let mut ids = ids.to_vec();
+                        ids.retain(|it| {
+                            outcome.is_ok() || it.entry == EntryId::Block || table.has(it)
+                        });
+                        if ids.is_empty() {
+                            continue;
+                        }
                         let batch = self.call(peer, &Fetch { kinds: *kinds, ids }).await?;
                         // Waiting for the disk after each batch gives clients' writes their turn.
                         match self.store(peer.id, &batch.rows).await {
@@ -149,12 +185,19 @@ impl Transfer {
         if table.digest(range, cutoff) == digest {
             return Ok(Comparison::Same);
         }
-        let listed = table.fingerprints(range, cutoff, BATCH_ROWS + 1);
-        Ok(if listed.len() <= BATCH_ROWS {
+        let most = if cutoff.is_some() { BATCH_ROWS } else { HANDOFF_LISTING_ROWS };
+        let listed = table.fingerprints(range, cutoff, most + 1);
+        Ok(if listed.len() <= most {
             Comparison::Listed(listed)
         } else {
             Comparison::Parts(table.split(range, PARTS))
         })
+    }
+
+    pub(crate) fn compare_shared(&self, compare: &CompareShared) -> Result<bool, Refusal> {
+        self.check(compare.kinds)?;
+        let shared = self.peers.view().shared_with(compare.with);
+        Ok(self.digest_of(&shared, compare.cutoff) == compare.digest)
     }
 
     pub(crate) fn fetch(&self, fetch: &Fetch) -> Result<Batch, Refusal> {

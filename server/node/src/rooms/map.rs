@@ -1,10 +1,10 @@
-//! Which node is the hub of each key, going by who is up as seen from here.
+//! Which node is the hub of each key: the first of its owners that is up, as seen from here.
 
 use keyquay_protocol::{Key, NodeId};
 
 use crate::cluster::Peers;
-use crate::model::{Edge, Span, Spans};
-use crate::placement::{Members, Stage, cells};
+use crate::model::{Edge, Span, Spans, first_key};
+use crate::placement::{Members, Stage};
 
 pub(super) struct Map {
     version: Version,
@@ -23,6 +23,12 @@ fn version(Peers { links, membership, .. }: &Peers) -> Version {
     (links.changed.count(), membership.changed.count(), membership.awaits_fellow())
 }
 
+/// The hub of keys whose owners are all down. Rooms need no disk, so any member will do.
+fn stand_in(hubs: &Members, span: &Span) -> Option<NodeId> {
+    let next = hubs.iter().find(|hub| hub.id.as_bytes() >= first_key(span).as_bytes());
+    next.or(hubs.first()).map(|hub| hub.id)
+}
+
 impl Map {
     pub(super) fn new(peers: &Peers) -> Self {
         let version @ (.., awaits_fellow) = version(peers);
@@ -32,10 +38,14 @@ impl Map {
         let hubs = if serving.is_empty() { &up } else { &serving };
         let may_serve =
             view.me.stage.is_in_ring() && !awaits_fellow && peers.links.see_majority(&view);
-        let cells = if may_serve { cells(hubs) } else { Vec::new() };
+        let is_hub = |id: &NodeId| hubs.binary_search_by_key(id, |hub| hub.id).is_ok();
+        let cells = view.cells().filter(|_| may_serve).filter_map(|(span, owners)| {
+            let first_owner = owners.map(|owner| owner.id).find(is_hub);
+            Some((span.clone(), first_owner.or_else(|| stand_in(hubs, span))?))
+        });
         Self {
             version,
-            cells: cells.into_iter().map(|(span, index)| (span, hubs[index].id)).collect(),
+            cells: cells.collect(),
             voters: view.voters.iter().map(|voter| voter.id).collect(),
             others: up.iter().map(|member| member.id).filter(|id| *id != view.me.id).collect(),
         }

@@ -1,34 +1,19 @@
 //! A fixed slice of the key space, with its own index and digest. A ring change moves no edge here,
 //! so it recounts nothing but the rows that change root.
 
-use std::ops::{Bound, RangeInclusive};
+use std::ops::{Bound, Range, RangeInclusive};
 use std::sync::Arc;
-
-use keyquay_protocol::Key;
 
 use super::Listener;
 use super::digest::RunningDigest;
 use super::index::{Index, IndexEntry};
-use crate::model::{Edge, EntryId, RowId, RowRange, Span, Spans, Timestamp, without};
+use crate::model::{Edge, EntryId, RowId, RowRange, SLICES, Span, Spans, Timestamp, without};
+pub(super) use crate::model::{slice_of as of, slice_span as span};
 
-/// One for each first byte of a key.
-pub(crate) const PARTITIONS: usize = 256;
+/// One for each slice of the keys.
+pub(crate) const PARTITIONS: usize = SLICES;
 
-pub(super) fn of(key: Key) -> usize {
-    key.as_bytes()[0].into()
-}
-
-pub(super) fn span(partition: usize) -> Span {
-    let edge = |partition: usize| match u8::try_from(partition) {
-        Ok(first) => {
-            Edge::At(Key::from_bytes(std::array::from_fn(|i| if i == 0 { first } else { 0 })))
-        }
-        Err(_) => Edge::End,
-    };
-    edge(partition)..edge(partition + 1)
-}
-
-/// The partitions in which `range` may have rows. All but the first and last lie wholly within it.
+/// The partitions in which `range` may have rows.
 pub(super) fn overlapping(range: RowRange) -> RangeInclusive<usize> {
     let place = |bound: Bound<RowId>, unbounded: usize| match bound {
         Bound::Included(id) | Bound::Excluded(id) => of(id.key),
@@ -36,6 +21,14 @@ pub(super) fn overlapping(range: RowRange) -> RangeInclusive<usize> {
     };
     let first = place(range.start, 0);
     first..=place(range.end, PARTITIONS - 1).max(first)
+}
+
+/// The partitions that lie wholly within `range`.
+pub(super) fn within(range: RowRange) -> Range<usize> {
+    let places = overlapping(range);
+    let starts_at_edge = range.start == RowRange::from(&span(*places.start())).start;
+    places.start() + usize::from(!starts_at_edge)
+        ..places.end() + usize::from(range.end == Bound::Unbounded)
 }
 
 pub(super) struct Partition {
@@ -73,12 +66,14 @@ impl Partition {
         if self.index.is_empty() {
             return;
         }
+        let here = Spans::from_iter([span(place)]);
+        let [old, new]: [Spans; 2] = [&old, root_of].map(|it| it.intersection(&here).collect());
         let rows = |spans: Spans| {
-            let spans: Vec<Span> = spans.overlapping(span(place)).cloned().collect();
+            let spans: Vec<Span> = spans.into_iter().collect();
             let rows = spans.into_iter().flat_map(|span| self.index.range((&span).into()));
             rows.filter(|(id, _)| id.entry != EntryId::Block).map(|(_, entry)| entry)
         };
-        rows(without(root_of, &old)).for_each(|it| listener.hold(it.bytes(), it.slot.forget_at));
-        rows(without(&old, root_of)).for_each(|it| listener.release(it.bytes(), it.slot.forget_at));
+        rows(without(&new, &old)).for_each(|it| listener.hold(it.bytes(), it.slot.forget_at));
+        rows(without(&old, &new)).for_each(|it| listener.release(it.bytes(), it.slot.forget_at));
     }
 }

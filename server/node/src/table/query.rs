@@ -104,16 +104,15 @@ impl Table {
 
     /// The digest of the rows in `range` that count at `cutoff`, or of them all.
     pub(crate) fn digest(&self, range: RowRange, cutoff: Option<Cutoff>) -> u64 {
-        let places = overlapping(range);
+        let within = partition::within(range);
         let digest_of = |place: usize| {
             let partition = self.partitions[place].read();
-            let is_within = place != *places.start() && place != *places.end();
-            partition.digest.at(cutoff).filter(|_| is_within).unwrap_or_else(|| {
+            partition.digest.at(cutoff).filter(|_| within.contains(&place)).unwrap_or_else(|| {
                 let rows = partition.index.range(range).filter(|(_, entry)| counts(entry, cutoff));
                 rows.fold(0, |sum, (_, entry)| sum ^ entry.fingerprint)
             })
         };
-        places.clone().fold(0, |sum, place| sum ^ digest_of(place))
+        overlapping(range).fold(0, |sum, place| sum ^ digest_of(place))
     }
 
     /// The first `limit` rows in `range` that count at `cutoff`, or of them all.
@@ -137,13 +136,12 @@ impl Table {
 
     /// Cuts `range` into about `parts` pieces, in order, with like numbers of rows.
     pub(crate) fn split(&self, range: RowRange, parts: usize) -> Vec<RowRange> {
-        let places = overlapping(range);
+        let within = partition::within(range);
         let rows_in = |place: usize| {
             let index = &self.partitions[place].read().index;
-            let is_within = place != *places.start() && place != *places.end();
-            if is_within { index.len() } else { index.range(range).count() }
+            if within.contains(&place) { index.len() } else { index.range(range).count() }
         };
-        let filled: Vec<usize> = places.clone().filter(|place| rows_in(*place) > 0).collect();
+        let filled: Vec<usize> = overlapping(range).filter(|place| rows_in(*place) > 0).collect();
         let edges: Vec<RowId> = if let [only] = filled[..] {
             let step = rows_in(only).div_ceil(parts).max(1);
             let index = &self.partitions[only].read().index;

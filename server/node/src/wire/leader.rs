@@ -83,6 +83,10 @@ pub(crate) struct Figures {
     pub row_kinds: RowKinds,
 }
 
+/// To the leader: I am no longer as your last census has me, so do not wait long with the next.
+#[derive(Debug, Clone, Encode, Decode)]
+pub(crate) struct Unwell {}
+
 #[derive(Debug, Clone, Encode, Decode)]
 pub(crate) struct WhoLeads {}
 

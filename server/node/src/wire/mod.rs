@@ -65,6 +65,7 @@ requests! {
     15: RoomOps => Option<Outcomes>,
     16: RoomNews => bool,
     17: RollCall => Support,
+    18: CompareShared => Result<bool, Refusal>,
 }
 
 notices! {
@@ -73,6 +74,7 @@ notices! {
     2: MembersChanged,
     3: RowChanged,
     4: WaveMessage,
+    5: Unwell,
 }
 
 pub(crate) trait Message: Encode<()> + for<'b> Decode<'b, ()> + Send + Sync {}

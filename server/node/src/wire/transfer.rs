@@ -1,6 +1,7 @@
 //! Messages with which repair and hand-off copy rows. Each names the kinds of row that its sender
 //! knows, and is refused by a member that knows others.
 
+use keyquay_protocol::NodeId;
 use minicbor::{Decode, Encode};
 
 use crate::model::{Cutoff, EncodedRow, RowId, RowKinds, RowRange};
@@ -17,6 +18,19 @@ pub(crate) struct Compare {
     pub range: RowRange,
     #[n(2)]
     pub cutoff: Option<Cutoff>,
+    #[n(3)]
+    pub digest: u64,
+}
+
+/// Is this your digest of the ranges that you and I both own and hold, and of their rows?
+#[derive(Debug, Clone, Encode, Decode)]
+pub(crate) struct CompareShared {
+    #[n(0)]
+    pub kinds: RowKinds,
+    #[n(1)]
+    pub with: NodeId,
+    #[n(2)]
+    pub cutoff: Cutoff,
     #[n(3)]
     pub digest: u64,
 }

@@ -48,13 +48,6 @@ async fn fill(world: &World, count: u64) {
     }
 }
 
-/// The running hosts in the order of their places on the circle.
-fn by_id(world: &World) -> Vec<usize> {
-    let mut hosts = world.running();
-    hosts.sort_by_key(|host| world.node(*host).id());
-    hosts
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_lone_node_leads_and_counts_itself() {
     let world = World::ring(1, 1, Config::default()).await;
@@ -94,12 +87,13 @@ async fn a_leader_that_dies_at_any_point_of_a_wave_is_replaced() {
     for delay_ms in [0, 3, 6, 9, 12] {
         let mut world = World::ring(delay_ms, 5, Config::default()).await;
         let leader = agreed_leader(&world, 5).await;
-        // The next wave leaves one pause, 1.25 s in a ring of five, after the last came back.
+        sleep(Duration::from_secs(10)).await;
+        // The next wave leaves one pause, 2.5 s in a quiet ring of five, after the last came back.
         let last = world.node(leader).census();
         while world.node(leader).census() == last {
             sleep(Duration::from_millis(1)).await;
         }
-        sleep(Duration::from_millis(1250 + delay_ms)).await;
+        sleep(Duration::from_millis(2500 + delay_ms)).await;
         world.crash(leader);
         let new = agreed_leader(&world, 10).await;
         assert_unchallenged(&world, new, 10).await;
@@ -168,6 +162,25 @@ async fn every_node_gets_the_same_census_over_a_sparse_overlay() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_quiet_ring_counts_again_soon_after_a_member_dies_or_falls_ill() {
+    let mut world = World::ring(1, 30, Config::default()).await;
+    let unwell = |world: &World| census(world, 0).members.iter().filter(|it| !it.ready).count();
+    let after_a_wave = async |world: &World| {
+        sleep(Duration::from_secs(20)).await;
+        let last = census(world, 0);
+        world.until("a wave", 10, |world| census(world, 0) != last).await;
+    };
+    // The next would come in 7.5 s.
+    after_a_wave(&world).await;
+    world.hosts[5].clock.set_offset(60_000);
+    world.until("it is counted as not ready", 4, |world| unwell(world) == 1).await;
+    world.hosts[5].clock.set_offset(0);
+    after_a_wave(&world).await;
+    world.crash(5);
+    world.until("it is counted as down", 10, |world| unwell(world) == 1).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_member_is_retired_only_after_replace_after_and_its_copies_are_made_again() {
     let config = Config { replace_after: Duration::from_secs(20), ..Config::default() };
     let mut world = World::ring(1, 5, config).await;
@@ -190,27 +203,24 @@ async fn of_neighbours_that_die_together_none_is_retired_until_one_returns() {
     let mut world = World::ring(1, 6, quick_to_replace()).await;
     fill(&world, 50).await;
     world.until("three copies", 30, |world| world.copies() == 150).await;
-    let hosts = by_id(&world);
-    hosts[..2].iter().for_each(|host| world.crash(*host));
-    assert!(!world.within(40, |world| world.node(hosts[2]).known_members() < 6).await);
-    world.start(hosts[0]);
+    (0..2).for_each(|host| world.crash(host));
+    assert!(!world.within(40, |world| world.node(2).known_members() < 6).await);
+    world.start(0);
     world.until("three copies again", 30, |world| world.copies() == 150).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_next_retirement_waits_until_the_copies_of_the_last_are_made() {
-    let mut world = World::ring(1, 8, quick_to_replace()).await;
+    // With five copies, any two members may be lost together.
+    let mut world = World::ring(1, 8, Config { replicas: 5, ..quick_to_replace() }).await;
     fill(&world, 50).await;
     sleep(Duration::from_secs(5)).await;
-    let mut hosts = by_id(&world);
-    let leaders_place = hosts.iter().position(|host| *host == 0).unwrap();
-    hosts.rotate_left(leaders_place);
     let set_flush_time = |world: &World, time| {
         world.hosts.iter().for_each(|host| host.disk.set_flush_time(time));
     };
     set_flush_time(&world, Duration::from_secs(8));
-    world.crash(hosts[2]);
-    world.crash(hosts[6]);
+    world.crash(2);
+    world.crash(6);
     world.until("one is retired", 20, |world| census(world, 0).members.len() == 7).await;
     assert!(!world.within(10, |world| census(world, 0).members.len() < 7).await);
     set_flush_time(&world, Duration::ZERO);

@@ -6,6 +6,7 @@ mod churn;
 mod clocks;
 mod leader;
 mod membership;
+mod placement;
 mod refusals;
 mod replace;
 mod ring;

@@ -201,6 +201,10 @@ struct RingArgs {
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<usize>::from(1..=15)))]
     replicas: usize,
 
+    /// The rack or data centre that this node is in; a key's copies are kept in different ones
+    #[arg(long, env = "KEYQUAY_ZONE", value_name = "NAME", value_parser = Trimmed(values::zone))]
+    zone: Option<String>,
+
     /// How long a member may be down before its copies are made elsewhere
     #[arg(long, env = "KEYQUAY_REPLACE_AFTER", value_name = "TIME", default_value = "1m")]
     #[arg(value_parser = values::time)]
@@ -272,6 +276,7 @@ impl Args {
                 burst_bytes: clients.burst,
                 max_wait: clients.max_wait,
                 replicas: ring.replicas,
+                zone: ring.zone.clone().unwrap_or_default(),
                 replace_after: ring.replace_after,
                 leaf_set: ring.leaf_set,
                 digit_bits: ring.digit_bits,

@@ -95,6 +95,14 @@ pub(super) fn library(text: &str) -> Result<Library, &'static str> {
     library.map_err(|_| "must be among peerjs, y-webrtc and pkarr")
 }
 
+pub(super) fn zone(text: &str) -> Result<String, &'static str> {
+    // Zones that differed only in how they are spelled would be taken to fail apart.
+    let zone = text.to_ascii_lowercase().replace(['_', ' '], "-");
+    let is_name = zone.len() <= 63
+        && zone.bytes().all(|it| it.is_ascii_alphanumeric() || b"-.".contains(&it));
+    is_name.then_some(zone).ok_or("a zone is named by up to 63 letters, digits, hyphens and dots")
+}
+
 pub(super) fn advertised(text: &str) -> Result<HostPort, &'static str> {
     let address: HostPort = text.parse()?;
     if address.is_wildcard() {

@@ -48,11 +48,17 @@ pub(crate) enum Fault {
     OldDisk,
     /// An emptied host founds a ring of its own, which must merge.
     SecondRing,
+    /// Every node of one zone is down for long.
+    ZoneOutage,
+    /// A node restarts with another capacity or zone.
+    Resize,
+    /// All stop, and start on member lists of format 1, with other capacities and zones.
+    NewPlacement,
 }
 
 use Fault::*;
 
-pub(crate) const ALL: [Fault; 23] = [
+pub(crate) const ALL: [Fault; 26] = [
     Crash,
     AllClocksWrong,
     Pause,
@@ -76,6 +82,9 @@ pub(crate) const ALL: [Fault; 23] = [
     SlowReplica,
     LongIsolation,
     OneWayPartition,
+    ZoneOutage,
+    Resize,
+    NewPlacement,
 ];
 
 impl Fault {
@@ -102,7 +111,10 @@ impl Fault {
 
     /// Whether every node goes on remembering what most of the others' clocks said.
     fn keeps_clock_votes(self) -> bool {
-        let stops_a_node = matches!(self, Crash | CrashLeader | RestartAll | LongOutage);
+        let stops_a_node = matches!(
+            self,
+            Crash | CrashLeader | RestartAll | LongOutage | ZoneOutage | Resize | NewPlacement
+        );
         !stops_a_node && !matches!(self, LongIsolation | Join | Leave | Death | DamagedDisk)
     }
 
@@ -145,6 +157,8 @@ pub(crate) enum Act {
     Refound(usize),
     BackUp(usize),
     Restore(usize),
+    Resize(usize),
+    ForgetSites,
     Fill,
 }
 
@@ -236,6 +250,24 @@ impl Planner<'_> {
                 if self.world.running().len() > 4 && self.rng.random() {
                     let later = at + self.rng.random_range(0..30_000);
                     self.during(later..LASTING, Condition::Down(others[0]));
+                }
+            }
+            ZoneOutage => {
+                let zone = self.world.hosts[victim].zone.clone();
+                hosts.retain(|it| {
+                    *it == victim || (!zone.is_empty() && self.world.hosts[*it].zone == zone)
+                });
+                hosts.iter().for_each(|host| self.during(at..LASTING, Condition::Down(*host)));
+            }
+            Resize => {
+                self.plan.acts.push((at, Act::Resize(victim)));
+                self.outage(victim, at, 3000);
+            }
+            NewPlacement => {
+                self.plan.acts.push((at, Act::ForgetSites));
+                for host in hosts {
+                    self.plan.acts.push((at, Act::Resize(host)));
+                    self.outage(host, at, 5000);
                 }
             }
             Pause => {
@@ -339,6 +371,7 @@ impl Planner<'_> {
         let seeds: Vec<usize> = self.world.running().sample(&mut self.rng, 3).copied().collect();
         let host = self.world.add_stopped(&seeds);
         self.world.skew_clock(host);
+        self.world.choose_site(host);
         self.hosts.push(host);
         self.plan.acts.push((at, Act::Start(host)));
     }
@@ -377,6 +410,15 @@ impl World {
     pub(crate) fn skew_clock(&mut self, host: usize) {
         self.hosts[host].clock.set_offset(self.rng.random_range(-500..=500));
         self.hosts[host].clock.set_drift(self.rng.random_range(-100..=100));
+    }
+
+    /// Gives the host a capacity, and a zone if the ring's founder has one.
+    pub(crate) fn choose_site(&mut self, host: usize) {
+        self.hosts[host].capacity_bytes =
+            super::config().capacity_bytes * self.rng.random_range(1..=2);
+        if !self.hosts[0].zone.is_empty() {
+            self.hosts[host].zone = (*["a", "b", "c"].choose(&mut self.rng).unwrap()).to_owned();
+        }
     }
 
     fn leader(&self) -> Option<usize> {

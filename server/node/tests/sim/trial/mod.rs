@@ -63,7 +63,12 @@ fn trial(seed: u64, config: Config, script: impl AsyncFnOnce(&mut Trial)) -> (Ve
     let panics = count_panics();
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-        let mut world = World::ring(seed, 1, config).await;
+        println!("seed {seed}");
+        let mut world = World::new(seed, config);
+        world.add_stopped(&[]);
+        world.hosts[0].zone = if seed % 2 == 1 { "a" } else { "" }.to_owned();
+        world.start(0);
+        world.settle().await;
         world.skew_clock(0);
         let workload = Workload::start(&mut world);
         let growth = Plan::growth(2 + (seed % 3) as usize, &mut world);

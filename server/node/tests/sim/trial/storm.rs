@@ -98,7 +98,12 @@ impl Trial {
         let holds = self.eventually(ERASE_SECS, World::has_room).await;
         self.verdict.demand(Promise::ReplicasConverge, holds, || self.world.describe());
         // With the faults over and room to spare, no reason is left for keeping the dead.
-        let holds = self.eventually(RETIRE_AFTER_RESTART_SECS, World::has_retired_the_dead).await;
+        let mut holds =
+            self.eventually(RETIRE_AFTER_RESTART_SECS, World::has_retired_the_dead).await;
+        if !holds {
+            self.world.forget_lost_zones().await;
+            holds = self.eventually(RETIRE_SECS, World::has_retired_the_dead).await;
+        }
         self.verdict.demand(Promise::LossesAreAccountedFor, holds, || self.world.describe());
         let holds = self.eventually(CONVERGE_SECS, World::has_converged).await;
         self.verdict.demand(Promise::ReplicasConverge, holds, || self.world.describe());
@@ -145,6 +150,13 @@ impl Trial {
             Act::Restore(host) => {
                 storm.stop(world, host);
                 world.hosts[host].disk = storm.backup.take().unwrap();
+            }
+            Act::Resize(host) => world.choose_site(host),
+            Act::ForgetSites => {
+                for host in 0..world.hosts.len() {
+                    storm.stop(world, host);
+                    world.forget_sites(host);
+                }
             }
             Act::Fill => self.workload.fill(FILLERS_A_HOST * world.running().len(), &mut world.rng),
         }

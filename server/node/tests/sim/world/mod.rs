@@ -1,6 +1,7 @@
 //! The simulated world: hosts with disks and clocks, on a network.
 
 mod clock;
+mod format_1;
 mod later;
 mod network;
 mod process;
@@ -25,6 +26,8 @@ pub(crate) struct Host {
     pub disk: Arc<MemoryStore>,
     pub clock: Arc<WallClock>,
     pub seeds: Vec<usize>,
+    pub capacity_bytes: u64,
+    pub zone: String,
     /// Its node knows every kind of row, and speaks as a [later] release would.
     pub is_upgraded: bool,
 }
@@ -76,6 +79,8 @@ impl World {
             disk: Arc::default(),
             clock,
             seeds: seeds.to_vec(),
+            capacity_bytes: self.config.capacity_bytes,
+            zone: String::new(),
             is_upgraded: false,
         });
         let host = self.hosts.len() - 1;
@@ -95,8 +100,11 @@ impl World {
 
     /// Starts the host's node on whatever its disk holds.
     pub(crate) fn start(&mut self, host: usize) {
-        let Host { ref disk, ref clock, ref seeds, is_upgraded } = self.hosts[host];
+        let Host { ref disk, ref clock, ref seeds, capacity_bytes, ref zone, is_upgraded } =
+            self.hosts[host];
         let config = Config {
+            capacity_bytes,
+            zone: zone.clone(),
             peer_address: Some(address(host)),
             public_url: format!("http://host{host}"),
             seeds: seeds.iter().copied().map(address).collect(),

@@ -35,6 +35,16 @@ impl World {
         self.nodes().iter().all(has_room)
     }
 
+    /// Does as an operator must for a zone that will not come back.
+    pub(crate) async fn forget_lost_zones(&self) {
+        let node = self.nodes().remove(0);
+        for member in node.census().into_iter().flat_map(|census| census.members) {
+            if member.not_retired == Some(NotRetired::ZoneDown) {
+                node.forget(member.id, false).await.ok();
+            }
+        }
+    }
+
     /// Whether all the nodes follow one of themselves.
     pub(crate) fn has_one_leader(&self) -> bool {
         let nodes = self.nodes();
@@ -77,6 +87,9 @@ fn is_explained(census: &Census) -> bool {
             down.len() >= census.members.iter().filter(|it| it.ready).count()
         }
         Some(NotRetired::MightLoseWrites) => down.len() > 1 || is_short_of_room,
+        Some(NotRetired::ZoneDown) => {
+            census.members.iter().all(|it| !it.up || it.zone != member.zone)
+        }
         _ => false,
     };
     down.iter().all(has_true_reason)
