@@ -69,8 +69,8 @@ pub use feed::Feed;
 pub use group::{Evicted, Group, GroupEntry};
 pub use immutable::Immutable;
 pub use keyquay_protocol::{
-    Address, AnyJson, ContentHash, Digest, ErrorCode, Grant, Invalid, Key, MemberId, NodeId, Problem,
-    PublicKey, Secret, Signature, SignedRecord, SigningKey, Value,
+    Address, AnyJson, ContentHash, Digest, ErrorCode, Grant, Invalid, Key, MemberId, NodeId,
+    Problem, PublicKey, Secret, Signature, SignedRecord, SigningKey, Value,
 };
 pub use keyquay_redir::{Lookup, Member, Members, MembersCursor, Registration, Share};
 pub use lease::Lease;

@@ -3,8 +3,9 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use icu_normalizer::ComposingNormalizerBorrowed;
-use keyquay_protocol::{Digest, Invalid, Key, PublicKey, Value};
+use keyquay_protocol::{AnyJson, Digest, Invalid, Key, MemberId, PublicKey, Value};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey};
 use ring::{hkdf, hmac, pbkdf2};
 
@@ -112,6 +113,9 @@ pub(crate) enum Purpose {
     Claim,
     /// With its writer.
     Group(PublicKey),
+    State(MemberId),
+    /// With its sender, if that is in the room.
+    Message(Option<MemberId>),
 }
 
 impl Purpose {
@@ -123,6 +127,9 @@ impl Purpose {
             Self::Group(writer) => ("group", writer.as_bytes()),
             Self::Immutable => ("immutable", &[]),
             Self::Signed(public_key) => ("signed", public_key.as_bytes()),
+            Self::State(member) => ("state", member.as_bytes()),
+            Self::Message(None) => ("message", &[]),
+            Self::Message(Some(sender)) => ("message", sender.as_bytes()),
         };
         [kind.as_bytes(), &[0, owner.len() as u8], owner].concat()
     }
@@ -151,6 +158,26 @@ impl Place {
     pub(crate) fn open(&self, purpose: Purpose, stored: Value) -> Option<Value> {
         let Some(cipher) = &self.cipher else { return Some(stored) };
         Value::new(cipher.open(purpose, &stored)?).ok()
+    }
+
+    /// The most JSON that takes no more than `bytes` once it has been sealed.
+    pub(crate) fn json_limit(&self, bytes: usize) -> usize {
+        let inside_quoted_base64 = (bytes - 2) / 4 * 3;
+        if self.cipher.is_some() { inside_quoted_base64 - OVERHEAD_BYTES } else { bytes }
+    }
+
+    /// A state or a message as a room carries it. It is different each time.
+    pub(crate) fn seal_json(&self, purpose: Purpose, plain: AnyJson) -> Result<AnyJson, Invalid> {
+        let Some(cipher) = &self.cipher else { return Ok(plain) };
+        let sealed = cipher.seal(purpose, rand::random(), plain.as_str().as_bytes());
+        AnyJson::of(&BASE64_STANDARD.encode(sealed))
+    }
+
+    /// A state or a message as its sender meant it, or `None` if a stranger sent it.
+    pub(crate) fn open_json(&self, purpose: Purpose, carried: AnyJson) -> Option<AnyJson> {
+        let Some(cipher) = &self.cipher else { return Some(carried) };
+        let sealed = BASE64_STANDARD.decode(carried.parse::<String>().ok()?).ok()?;
+        serde_json::from_slice(&cipher.open(purpose, &sealed)?).ok()
     }
 }
 

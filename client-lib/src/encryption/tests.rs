@@ -1,6 +1,5 @@
 //! The vectors that the JavaScript client is held to as well.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value as Json;
 
 use super::*;
@@ -11,15 +10,17 @@ fn text<'a>(json: &'a Json, field: &str) -> &'a str {
     json[field].as_str().unwrap()
 }
 
-fn purpose(case: &Json) -> Option<Purpose> {
+fn purpose(case: &Json) -> Purpose {
     let owner = text(case, "owner");
     match text(case, "kind") {
-        "value" => Some(Purpose::Value(owner.parse().ok())),
-        "immutable" => Some(Purpose::Immutable),
-        "signed" => Some(Purpose::Signed(owner.parse().unwrap())),
-        "claim" => Some(Purpose::Claim),
-        "group" => Some(Purpose::Group(owner.parse().unwrap())),
-        _ => None,
+        "value" => Purpose::Value(owner.parse().ok()),
+        "immutable" => Purpose::Immutable,
+        "signed" => Purpose::Signed(owner.parse().unwrap()),
+        "claim" => Purpose::Claim,
+        "group" => Purpose::Group(owner.parse().unwrap()),
+        "state" => Purpose::State(owner.parse().unwrap()),
+        "message" => Purpose::Message(owner.parse().ok()),
+        kind => panic!("there is no {kind}"),
     }
 }
 
@@ -29,14 +30,22 @@ fn each_vector_seals_to_its_bytes_and_opens_only_as_what_it_is() {
     let encryption = Encryption::new(text(&vectors, "secret")).unwrap();
     let cases = vectors["cases"].as_array().unwrap();
     for case in cases {
-        let Some(own) = purpose(case) else { continue };
+        let own = purpose(case);
         let place = encryption.place(text(case, "key").into());
         let plain = Value::new(text(case, "plain")).unwrap();
         let sealed = Value::new(BASE64_STANDARD.decode(text(case, "sealed")).unwrap()).unwrap();
         assert_eq!(place.key.to_string(), text(case, "name"));
-        assert_eq!(place.seal(own, &plain).unwrap(), sealed, "{case}");
+        if matches!(own, Purpose::State(_) | Purpose::Message(_)) {
+            let json = place.open_json(own, AnyJson::of(&case["sealed"]).unwrap()).unwrap();
+            assert_eq!(json.as_str(), text(case, "plain"));
+            let [one, two] = [(); 2].map(|()| place.seal_json(own, json.clone()).unwrap());
+            assert_ne!(one, two);
+            assert_eq!(place.open_json(own, one), Some(json));
+        } else {
+            assert_eq!(place.seal(own, &plain).unwrap(), sealed, "{case}");
+        }
 
-        for other in cases.iter().filter_map(purpose) {
+        for other in cases.iter().map(purpose) {
             let expected = (other.context() == own.context()).then(|| plain.clone());
             assert_eq!(place.open(other, sealed.clone()), expected, "{case}");
         }

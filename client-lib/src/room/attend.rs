@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyquay_protocol::json::{self, EnterRequest, RoomLeave, RoomMessage, RoomReply};
-use keyquay_protocol::{AnyJson, Invalid, Key, Secret};
+use keyquay_protocol::json::{EnterRequest, RoomReply};
+use keyquay_protocol::{AnyJson, Invalid, Secret};
 use reqwest::Method;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::journal::Journal;
-use super::{RoomEvent, base64};
+use super::{base64, codec};
+use crate::encryption::Place;
 use crate::gateways::backoff;
 use crate::request::{Gateway, Request};
 use crate::socket::{Call, Socket};
@@ -24,9 +25,10 @@ const MAX_MEMBERS: usize = 2 * 1024;
 
 pub(super) struct Attendance {
     pub(super) client: Client,
-    pub(super) key: Key,
+    pub(super) place: Place,
     /// `None` for a watcher.
     pub(super) secret: Option<Secret>,
+    /// As the gateway is given it.
     pub(super) state: watch::Sender<AnyJson>,
     pub(super) journal: watch::Sender<Journal>,
     /// The stream's socket, or why there will be none. `None` while one is being sought.
@@ -34,15 +36,21 @@ pub(super) struct Attendance {
 }
 
 impl Attendance {
-    pub(super) fn new(client: Client, key: Key, secret: Option<Secret>, state: AnyJson) -> Self {
+    pub(super) fn new(
+        client: Client,
+        place: Place,
+        secret: Option<Secret>,
+        state: AnyJson,
+    ) -> Self {
         let (state, journal) = (watch::Sender::new(state), watch::Sender::default());
-        Self { client, key, secret, state, journal, connection: watch::Sender::new(None) }
+        Self { client, place, secret, state, journal, connection: watch::Sender::new(None) }
     }
 
     /// Opens the stream, and catches up with the list that it begins with.
     pub(super) async fn connect(&self) -> Result<Call, Error> {
         let attempt = |gateway| self.connect_to(gateway);
-        let (stream, RoomReply { members }) = self.client.with_failover(attempt).await?;
+        let (stream, reply) = self.client.with_failover(attempt).await?;
+        let members = codec::members(&self.place, reply);
         self.journal.send_modify(|journal| journal.catch_up(members));
         self.connection.send_replace(Some(Ok(Arc::clone(stream.socket()))));
         Ok(stream)
@@ -50,12 +58,12 @@ impl Attendance {
 
     async fn connect_to(&self, gateway: &Gateway) -> Result<(Call, RoomReply), Error> {
         let request = match &self.secret {
-            None => Request::get(format!("watch-room/{}", self.key)),
+            None => Request::get(format!("watch-room/{}", self.place.key)),
             Some(secret) => {
                 let state = Some(self.state.borrow().clone());
                 let body =
                     EnterRequest { state, secret: None, secret_base64: Some(base64(secret)) };
-                let path = format!("enter-room/{}", self.key);
+                let path = format!("enter-room/{}", self.place.key);
                 Request::write(Method::POST, path, &body, Consistency::Quorum)
             }
         };
@@ -125,7 +133,8 @@ impl Attendance {
     /// Writes the stream's events down, until it fails.
     async fn read(&self, stream: &mut Call) -> Error {
         loop {
-            match next_event(stream).await {
+            let raw = stream.next_event().await;
+            match raw.and_then(|raw| codec::event(&self.place, stream.gateway(), &raw)) {
                 Ok(Some(event)) => self.journal.send_modify(|journal| journal.write(event)),
                 Ok(None) => {}
                 Err(error) => return error,
@@ -135,22 +144,4 @@ impl Attendance {
             }
         }
     }
-}
-
-/// `None` for a kind that a later release has added.
-async fn next_event(stream: &mut Call) -> Result<Option<RoomEvent>, Error> {
-    let event = stream.next_event().await?;
-    let gateway = stream.gateway();
-    let member = || gateway.parse::<json::RoomMember>(&event.data).map(Into::into);
-    Ok(Some(match &event.name[..] {
-        b"enter" => RoomEvent::Enter(member()?),
-        b"state" => RoomEvent::State(member()?),
-        b"leave" => RoomEvent::Leave(gateway.parse::<RoomLeave>(&event.data)?.id),
-        b"message" => {
-            let RoomMessage { from, data } = gateway.parse(&event.data)?;
-            RoomEvent::Message { from, data }
-        }
-        b"gap" => RoomEvent::Gap,
-        _ => return Ok(None),
-    }))
 }

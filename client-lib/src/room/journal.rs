@@ -42,6 +42,12 @@ impl Journal {
     }
 
     pub(super) fn write(&mut self, event: RoomEvent) {
+        // Strangers come and go unreported in an encrypted room.
+        let event = match event {
+            RoomEvent::Leave(id) if !self.members.contains_key(&id) => return,
+            RoomEvent::State(it) if !self.members.contains_key(&it.id) => RoomEvent::Enter(it),
+            event => event,
+        };
         apply(&mut self.members, &event);
         self.push(event);
         if self.unread_bytes > MAX_UNREAD_BYTES {

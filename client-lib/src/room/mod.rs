@@ -4,6 +4,7 @@
 //! and writes down in the [`journal`] what the caller has yet to read.
 
 mod attend;
+mod codec;
 mod journal;
 
 use std::fmt;
@@ -11,14 +12,15 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use futures_util::FutureExt as _;
-use keyquay_protocol::json::{self, DoneReply, RoomReply, SendRequest, StateRequest};
-use keyquay_protocol::{AnyJson, Invalid, Key, MAX_BODY_BYTES, MemberId, Secret};
+use keyquay_protocol::json::{self, DoneReply, RoomReply, StateRequest};
+use keyquay_protocol::{AnyJson, Invalid, Key, MemberId, Secret};
 use reqwest::Method;
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::attend::Attendance;
+use crate::encryption::Place;
 use crate::gateways::backoff;
 use crate::request::Request;
 use crate::{Client, Consistency, Error, random_secret};
@@ -98,20 +100,21 @@ impl Client {
         secret: &Secret,
         state: impl Serialize,
     ) -> Result<Room, Error> {
-        let state = AnyJson::of(&state)?.for_state()?;
-        Room::open(self, key.into(), Some(secret.clone()), state).await
+        let place = self.place(key);
+        let state = codec::state(&place, secret, &state)?;
+        Room::open(self, place, Some(secret.clone()), state).await
     }
 
     /// Follows a room without being a member. What it sends is from nobody.
     pub async fn watch_room(&self, key: impl Into<Key>) -> Result<Room, Error> {
-        Room::open(self, key.into(), None, AnyJson::default()).await
+        Room::open(self, self.place(key), None, AnyJson::default()).await
     }
 
     /// The members of a room, in id order.
     pub async fn room_members(&self, key: impl Into<Key>) -> Result<Vec<RoomMember>, Error> {
-        self.refuse_if_encrypted("a room")?;
-        let reply: RoomReply = self.call(Request::get(format!("rooms/{}", key.into()))).await?;
-        Ok(reply.members.into_iter().map(RoomMember::from).collect())
+        let place = self.place(key);
+        let reply: RoomReply = self.call(Request::get(format!("rooms/{}", place.key))).await?;
+        Ok(codec::members(&place, reply).into_iter().map(RoomMember::from).collect())
     }
 
     /// Sends a message to a room from outside it. Like [`Room::send`], it never sends it twice.
@@ -120,8 +123,7 @@ impl Client {
         key: impl Into<Key>,
         data: impl Serialize,
     ) -> Result<(), Error> {
-        self.refuse_if_encrypted("a room")?;
-        let request = &message(key.into(), None, None, &data)?;
+        let request = &codec::message(&self.place(key), None, None, &data)?;
         // An inner error ends the failover.
         let unless_in_doubt = |outcome: Result<DoneReply, Error>| match outcome {
             Err(error) if !error.may_have_written() => Err(error),
@@ -146,12 +148,11 @@ pub struct Room {
 impl Room {
     async fn open(
         client: &Client,
-        key: Key,
+        place: Place,
         secret: Option<Secret>,
         state: AnyJson,
     ) -> Result<Self, Error> {
-        client.refuse_if_encrypted("a room")?;
-        let attendance = Arc::new(Attendance::new(client.clone(), key, secret, state));
+        let attendance = Arc::new(Attendance::new(client.clone(), place, secret, state));
         let stream = attendance.connect().await?;
         let (is_leaving, told_to_leave) = watch::channel(false);
         tokio::spawn(Arc::clone(&attendance).attend(stream, told_to_leave));
@@ -160,8 +161,8 @@ impl Room {
 
     /// The caller's own id, unless it only watches.
     pub fn id(&self) -> Option<MemberId> {
-        let Attendance { key, secret, .. } = &*self.attendance;
-        secret.as_ref().map(|secret| MemberId::of(*key, secret))
+        let Attendance { place, secret, .. } = &*self.attendance;
+        secret.as_ref().map(|secret| MemberId::of(place.key, secret))
     }
 
     /// The members as last heard of, in id order, however many events are still unread.
@@ -196,25 +197,25 @@ impl Room {
     /// being mended, but is never sent twice: after an error that
     /// [may have written](Error::may_have_written), it may or may not arrive.
     pub async fn send(&self, data: impl Serialize) -> Result<(), Error> {
-        let Attendance { key, secret, .. } = &*self.attendance;
-        self.call(&message(*key, secret.as_ref(), None, &data)?, false).await
+        let Attendance { place, secret, .. } = &*self.attendance;
+        self.call(&codec::message(place, secret.as_ref(), None, &data)?, false).await
     }
 
     /// The same, to one member. It fails with the code `not_found` if that is not in the room.
     pub async fn send_to(&self, member: MemberId, data: impl Serialize) -> Result<(), Error> {
-        let Attendance { key, secret, .. } = &*self.attendance;
-        self.call(&message(*key, secret.as_ref(), Some(member), &data)?, false).await
+        let Attendance { place, secret, .. } = &*self.attendance;
+        self.call(&codec::message(place, secret.as_ref(), Some(member), &data)?, false).await
     }
 
     /// Changes what the caller shows of itself.
     pub async fn set_state(&self, state: impl Serialize) -> Result<(), Error> {
-        let Attendance { key, secret, state: latest, .. } = &*self.attendance;
+        let Attendance { place, secret, state: latest, .. } = &*self.attendance;
         let only_watches = Invalid::Malformed { field: "a state", expected: "a member's" };
-        let secret_base64 = Some(base64(secret.as_ref().ok_or(only_watches)?));
-        let state = AnyJson::of(&state)?.for_state()?;
+        let secret = secret.as_ref().ok_or(only_watches)?;
+        let state = codec::state(place, secret, &state)?;
         latest.send_replace(state.clone());
-        let body = StateRequest { state, secret: None, secret_base64 };
-        let path = format!("rooms/{key}");
+        let body = StateRequest { state, secret: None, secret_base64: Some(base64(secret)) };
+        let path = format!("rooms/{}", place.key);
         self.call(&Request::write(Method::PUT, path, &body, Consistency::Quorum), true).await
     }
 
@@ -256,23 +257,6 @@ impl fmt::Debug for Room {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Room").field("id", &self.id()).finish_non_exhaustive()
     }
-}
-
-fn message(
-    key: Key,
-    secret: Option<&Secret>,
-    to: Option<MemberId>,
-    data: &impl Serialize,
-) -> Result<Request, Invalid> {
-    let (data, secret_base64) = (AnyJson::of(data)?, secret.map(base64));
-    // A frame that is too large gets an answer that names no call.
-    let other_bytes = 96 + secret_base64.as_ref().map_or(0, String::len);
-    let (bytes, limit) = (data.as_str().len(), MAX_BODY_BYTES - other_bytes);
-    if bytes > limit {
-        return Err(Invalid::TooLarge { field: "data", bytes, limit });
-    }
-    let body = SendRequest { data, to, secret: None, secret_base64 };
-    Ok(Request::write(Method::POST, format!("rooms/{key}"), &body, Consistency::Quorum))
 }
 
 fn base64(secret: &Secret) -> String {
