@@ -85,6 +85,6 @@ export function subtle(): typeof crypto.subtle {
   throw new KeyquayError("insecure_context", message);
 }
 
-export async function digest(algorithm: "SHA-1" | "SHA-256", bytes: Bytes): Promise<Bytes> {
-  return new Uint8Array(await subtle().digest(algorithm, bytes));
+export async function sha256(bytes: Bytes): Promise<Bytes> {
+  return new Uint8Array(await subtle().digest("SHA-256", bytes));
 }

@@ -2,7 +2,13 @@
 
 import { type Bytes, type Value, randomSecret } from "./bytes.js";
 import { KeyquayError, hasCode } from "./error.js";
-import { type WaitOptions, afterPossibleWrite, keepAsking, nullIfAbsent } from "./gateways.js";
+import {
+  type Call,
+  type WaitOptions,
+  afterPossibleWrite,
+  keepAsking,
+  nullIfAbsent,
+} from "./gateways.js";
 import {
   Lease,
   type LeaseOptions,
@@ -14,7 +20,7 @@ import {
 import { type Context, Place } from "./place.js";
 import { stopwatch } from "./time.js";
 import { checkedTtl } from "./values.js";
-import { type Request, fields } from "./wire.js";
+import { fields } from "./wire.js";
 
 export interface ClaimOptions extends LeaseOptions {
   /** What others see of the holder, such as its address. */
@@ -64,7 +70,7 @@ export class Claim extends Lease {
 
   /** Changes the value that others see. */
   async setValue(value: Value): Promise<void> {
-    await this.#holding.ask({ signal: this.signal }, value);
+    await this.#holding.ask({ signal: this.signal, doubt: undefined }, value);
   }
 }
 
@@ -86,7 +92,7 @@ class Holding implements Renewable {
     this.onError = onError;
   }
 
-  async ask(limits: Limits & Pick<Request, "waitLeftMs">, value?: Value): Promise<number> {
+  async ask(limits: Limits & Pick<Call, "waitLeftMs" | "doubt">, value?: Value): Promise<number> {
     const value_base64 =
       value === undefined ? value : await this.#place.sealAsBase64(["claim"], value);
     const body = { secret: this.#secret, ttl: this.#ttl, fence: this.fence, value_base64 };

@@ -1,6 +1,6 @@
 /** End-to-end encryption, in the format that docs/encryption.md gives. */
 
-import { type Bytes, concat, fromHex, randomBytes, subtle, toBytes, toHex } from "./bytes.js";
+import { type Bytes, concat, fromHex, randomBytes, subtle, toBytes } from "./bytes.js";
 import { invalid } from "./error.js";
 
 const LABEL = "keyquay/v1/encryption";
@@ -19,8 +19,8 @@ export type Purpose = [
 
 /** Seals and opens what is kept under one key. */
 export interface Cipher {
-  /** The key that the gateway sees, in hex. */
-  readonly name: string;
+  /** The key that the gateway sees. */
+  readonly name: Bytes;
   readonly overheadBytes: number;
   seal(purpose: Purpose, plain: Bytes): Promise<Bytes>;
   /** Gives null for whatever was not sealed with this secret, for this key and purpose. */
@@ -63,7 +63,7 @@ async function cipher(material: Bytes): Promise<Cipher> {
     subtle().importKey("raw", material.slice(52), hmac, false, ["sign"]),
   ]);
   return {
-    name: toHex(material.slice(0, 20)),
+    name: material.slice(0, 20),
     overheadBytes: OVERHEAD_BYTES,
 
     async seal(purpose, plain) {

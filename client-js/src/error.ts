@@ -23,6 +23,7 @@ export type ErrorCode =
   | "no_reply"
   | "bad_reply"
   | "forged"
+  | "wrong_clock"
   | "closed"
   | "insecure_context";
 

@@ -1,16 +1,22 @@
 /** A stream that outlives its connections. Each new connection starts with the whole state. */
 
-import { type KeyquayError, badReply } from "./error.js";
+import { KeyquayError, badReply } from "./error.js";
 import type { Gateway } from "./gateway.js";
 import { type Gateways, isWorthAnotherGateway } from "./gateways.js";
 import { backoffMs, sleep, stopwatch } from "./time.js";
 import type { Request, StreamEvent } from "./wire.js";
 
-/** A gateway lets one watch 10,000 values, and may report new ones before the old have gone. */
-export const MAX_FOLLOWED = 20_000;
+/** Above a gateway's limits for a key and a namespace, since it may report the new before the gone. */
+const MAX_FOLLOWED = 32_768;
 
 /** A connection that has lasted this long has made up for the failures before it. */
 const SETTLED_MS = 15_000;
+
+export function checkFollowed(count: number): void {
+  if (count > MAX_FOLLOWED) {
+    throw new KeyquayError("too_large", `there are over ${MAX_FOLLOWED} entries to watch`);
+  }
+}
 
 export interface Persistent {
   /** Hears of each failure that the client goes on to recover from by itself. */
@@ -22,7 +28,7 @@ export interface Subscription<T> extends Persistent {
   /** Asked at each attempt to connect. */
   request: () => Request | Promise<Request>;
   /** Checks an event. Whatever it throws is the gateway's fault. */
-  read: (event: StreamEvent) => Promise<T>;
+  read: (event: StreamEvent) => T | Promise<T>;
 }
 
 /** A new connection's events up to and including `ready`, or one event after that. */
@@ -80,7 +86,11 @@ async function connect<T>(
       if (first.length > MAX_FOLLOWED) throw badReply(gateway.url, "it is never ready");
       first.push((await events.next()).value);
     }
-    return { gateway, events, snapshot: await gateway.check(() => Promise.all(first.map(read))) };
+    return {
+      gateway,
+      events,
+      snapshot: await gateway.check(() => Promise.all(first.map(async (event) => read(event)))),
+    };
   } catch (error) {
     await events.return(undefined as never);
     throw error;

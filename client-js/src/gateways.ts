@@ -38,7 +38,7 @@ export interface WaitOptions extends Cancellable {
 export interface Call extends Request, CallOptions {
   timeoutMs?: number | undefined;
   /** Set once an attempt at a write has ended without a clear answer. */
-  doubt?: { mayHaveWritten: boolean };
+  doubt?: { mayHaveWritten: boolean } | undefined;
 }
 
 export class Gateways {
@@ -122,7 +122,8 @@ export class Gateways {
 
 export function isWorthAnotherGateway(error: unknown): error is KeyquayError {
   return (
-    (error instanceof KeyquayError && error.transient) || hasCode(error, "bad_reply", "forged")
+    (error instanceof KeyquayError && error.transient) ||
+    hasCode(error, "bad_reply", "forged", "wrong_clock")
   );
 }
 

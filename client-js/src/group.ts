@@ -2,6 +2,7 @@
 
 import { type Bytes, type Content, type Value, cleanHex, fromBase64, toBase64 } from "./bytes.js";
 import { forged, invalid } from "./error.js";
+import { secondsLeft, unixSeconds, withClock } from "./expiry.js";
 import type { CallOptions } from "./gateways.js";
 import type {
   GetOptions,
@@ -16,12 +17,15 @@ import { type Context, Place } from "./place.js";
 import { type Published, type SignOptions, publish } from "./publish.js";
 import { SIGNED_FIELDS, readDegraded } from "./signed.js";
 import { type SigningKey, statement, verify } from "./signing.js";
-import { unixSeconds } from "./time.js";
 import { type Removed, readRemoved } from "./values.js";
 import { type Request, fields } from "./wire.js";
 
-/** The owner's leave for one writer. It is plain JSON, holds no secret, and is spelt as the API's. */
+/** The owner's leave for one writer. It is plain JSON, as `keyquay grant` prints, and no secret. */
 export interface Grant {
+  /** The public key of the group's owner. */
+  owner: string;
+  /** The group's key as the gateway knows it, in hex. */
+  key: string;
   /** The writer's public key. */
   writer: string;
   /** The owner's signature. */
@@ -61,9 +65,9 @@ export class Group {
     writer = cleanHex(writer, 64, "the writer's public key");
     if (!(ttl >= 1)) throw invalid("ttl must be a number of seconds, at least one");
     const expiry = unixSeconds() + Math.floor(ttl);
-    const { bits } = await this.#locate();
+    const { place, bits } = await this.#locate();
     const grant = await owner.sign(statement("grant", this.#owner, bits, writer, expiry));
-    return { writer, grant, grant_expires_at: expiry };
+    return { owner: this.#owner, key: place.path, writer, grant, grant_expires_at: expiry };
   }
 
   /** Sets the writer's entry. It lives no longer than the grant. */
@@ -73,21 +77,21 @@ export class Group {
     value: Value,
     options: SignOptions = {},
   ): Promise<Published> {
-    grant = checked(grant, writer);
+    const leave = await this.#checked(grant, writer);
     const { place, bits, path } = await this.#locate();
-    const stored = await place.seal(["group", grant.writer], value);
+    const stored = await place.seal(["group", leave.writer], value);
     const sign = async (seq: number, expires_at: number): Promise<Request> => {
       const message = statement(
         "group-put",
         this.#owner,
         bits,
-        grant.writer,
+        leave.writer,
         seq,
         expires_at,
         stored,
       );
       const signature = await writer.sign(message);
-      const body = { ...grant, value_base64: toBase64(stored), seq, expires_at, signature };
+      const body = { ...leave, value_base64: toBase64(stored), seq, expires_at, signature };
       return { method: "PUT", path: `groups/${path}`, body };
     };
     return publish(this.#context.gateways, sign, readDegraded, options, grant.grant_expires_at);
@@ -95,8 +99,12 @@ export class Group {
 
   /** Takes away the writer's own entry. */
   async remove(writer: SigningKey, grant: Grant, options: SignOptions = {}): Promise<Removed> {
-    grant = checked(grant, writer);
-    return this.#remove(writer, grant, options, grant.grant_expires_at);
+    return this.#remove(
+      writer,
+      await this.#checked(grant, writer),
+      options,
+      grant.grant_expires_at,
+    );
   }
 
   /**
@@ -172,7 +180,7 @@ export class Group {
           ),
         ]);
         if (checks.includes(false) || expiresAt > grantExpiresAt) throw forged();
-        const ttl = expiresAt - unixSeconds();
+        const ttl = secondsLeft(expiresAt);
         const opened = await place.open(["group", writer], value_base64);
         return opened && ttl > 0 ? { ...opened, writer, seq, expiresAt, ttl } : null;
       },
@@ -181,18 +189,26 @@ export class Group {
 
   async #locate(): Promise<{ place: Place; bits: Bytes; path: string }> {
     const place = await Place.of(this.#context, this.#key);
-    return { place, bits: await place.bits(), path: `${this.#owner}/${place.path}` };
+    return { place, bits: place.bits, path: `${this.#owner}/${place.path}` };
   }
 
   #checkOwner({ publicKey }: SigningKey): void {
     if (publicKey !== this.#owner) throw invalid("this key is not the group's owner");
   }
-}
 
-function checked({ writer, grant, grant_expires_at }: Grant, { publicKey }: SigningKey): Grant {
-  if (cleanHex(writer, 64, "the grant's writer") !== publicKey) {
-    throw invalid("the grant is for another writer");
+  /** The part of a grant that goes in a request. */
+  async #checked(given: Grant, { publicKey }: SigningKey): Promise<Omit<Grant, "owner" | "key">> {
+    const { writer, grant, grant_expires_at } = given;
+    if (cleanHex(writer, 64, "the grant's writer") !== publicKey) {
+      throw invalid("the grant is for another writer");
+    }
+    const signature = cleanHex(grant, 128, "grant");
+    const { bits } = await this.#locate();
+    const message = statement("grant", this.#owner, bits, publicKey, grant_expires_at);
+    if (!(await verify(this.#owner, signature, message))) {
+      throw invalid("the grant must be for this group, and made with the same encryption if any");
+    }
+    if (grant_expires_at <= unixSeconds()) throw invalid(withClock("the grant has ended"));
+    return { writer: publicKey, grant: signature, grant_expires_at };
   }
-  if (!(grant_expires_at > unixSeconds())) throw invalid("the grant has ended");
-  return { writer: publicKey, grant: cleanHex(grant, 128, "grant"), grant_expires_at };
 }

@@ -96,6 +96,7 @@ function field(block: string, name: string): string {
 /** `Retry-After` is seconds from a gateway, but may be a date from a proxy. */
 function retryAfter({ headers }: Response): number | undefined {
   const text = headers.get("Retry-After") ?? "";
-  const seconds = /^\d+$/.test(text) ? Number(text) : (Date.parse(text) - Date.now()) / 1000;
+  const now = Date.parse(headers.get("Date") ?? "") || Date.now();
+  const seconds = /^\d+$/.test(text) ? Number(text) : (Date.parse(text) - now) / 1000;
   return seconds > 0 ? seconds : undefined;
 }

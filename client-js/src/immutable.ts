@@ -4,7 +4,7 @@ import {
   type Content,
   type Value,
   cleanHex,
-  digest,
+  sha256,
   fromBase64,
   toBase64,
   toHex,
@@ -32,7 +32,7 @@ export async function putImmutable(
   { ttl, consistency, signal }: TtlOptions,
 ): Promise<Immutable> {
   const stored = await (await Place.of(context, NO_KEY)).seal(["immutable"], value);
-  const hash = toHex(await digest("SHA-256", stored));
+  const hash = toHex(await sha256(stored));
   const body = { value_base64: toBase64(stored), ttl: checkedTtl(ttl) };
   return context.gateways.call(
     { method: "POST", path: "immutable", body, consistency, signal },
@@ -51,7 +51,7 @@ export async function getImmutable(
     .call({ path: `immutable/${hash}`, consistency, signal }, async (reply) => {
       const shape = { value_base64: "string", ttl: "number", degraded: "boolean" } as const;
       const { value_base64, ...rest } = fields(reply, shape);
-      if (toHex(await digest("SHA-256", fromBase64(value_base64))) !== hash) throw forged();
+      if (toHex(await sha256(fromBase64(value_base64))) !== hash) throw forged();
       const opened = await place.open(["immutable"], value_base64);
       return opened && { ...opened, hash, ...rest };
     })

@@ -8,15 +8,21 @@ export { SigningKey } from "./signing.js";
 
 export type { Route, Status } from "./about.js";
 export type { Content, Value } from "./bytes.js";
+export type { KeyRange, Registration, Share } from "./circle.js";
 export type { Claim, ClaimOptions, Holder, HolderOptions } from "./claim.js";
 export type { ErrorCode } from "./error.js";
+export type { Follower, Handover } from "./follower.js";
 export type { CallOptions, Options } from "./gateways.js";
 export type { Grant, Group, GroupEntry } from "./group.js";
 export type { Immutable } from "./immutable.js";
 export type { Lease, LeaseOptions } from "./lease.js";
 export type { GetOptions, Page, PageOptions, WatchEvent, WatchOptions } from "./listing.js";
+export type { MemberEvent } from "./namespace-watch.js";
 export type {
+  Addresses,
+  AddressesOptions,
   JoinOptions,
+  LeaveOptions,
   Lookup,
   LookupOptions,
   Namespace,

@@ -8,6 +8,9 @@ import type { Cancellable } from "./wire.js";
 /** However short the TTL, a gateway gets this long to answer a renewal. */
 const SHORTEST_TIMEOUT_MS = 2000;
 
+/** With this share of its TTL left, a claim that has not been renewed counts as lost. */
+const NOTICE_SHARE = 1 / 6;
+
 export interface LeaseOptions extends Persistent {
   /** The seconds for which it outlives this program. 60 by default. */
   ttl?: number | undefined;
@@ -40,6 +43,17 @@ export async function renewed(thing: Renewable, limits: Limits): Promise<Term> {
   return { age, ttlMs: 1000 * Math.max(1, await thing.renew(limits)) };
 }
 
+/** Gets a lease. If that fails, it takes away whatever may have been left, which nobody else could. */
+export async function lease(thing: Renewable, signal: AbortSignal | undefined): Promise<Lease> {
+  signal?.throwIfAborted();
+  const term = await renewed(thing, { signal }).catch((error: unknown) => {
+    const isInDoubt = signal?.aborted || (error instanceof KeyquayError && error.mayHaveWritten);
+    if (isInDoubt) thing.withdraw().catch(() => {});
+    throw error;
+  });
+  return new Lease(thing, term);
+}
+
 /** Renews something in the background until it is released. */
 export class Lease {
   readonly #thing: Renewable;
@@ -59,7 +73,7 @@ export class Lease {
 
   /** Whether the last renewal still holds. It reads the clock, so it is right after a suspend. */
   get live(): boolean {
-    return !this.signal.aborted && this.#term.age() < this.#term.ttlMs;
+    return !this.signal.aborted && this.#leftMs() > 0;
   }
 
   /** Stops the renewals, and takes it away. If that fails, it still expires. */
@@ -69,11 +83,16 @@ export class Lease {
     await this.#thing.withdraw();
   }
 
+  #leftMs(): number {
+    const { age, ttlMs } = this.#term;
+    return ttlMs * (this.#thing.isExclusive ? 1 - NOTICE_SHARE : 1) - age();
+  }
+
   async #keep(): Promise<void> {
     const { isExclusive, onError } = this.#thing;
     for (;;) {
       const { age, ttlMs } = this.#term;
-      if (isExclusive) this.#scope.limit(ttlMs - age(), lapsed);
+      if (isExclusive) this.#scope.limit(this.#leftMs(), lapsed);
       // Programs that were started together drift apart.
       await sleep((ttlMs / 3) * (1 - Math.random() / 10) - age(), this.signal);
       const limits = {
@@ -85,7 +104,7 @@ export class Lease {
       for (let failures = 0; ; failures++) {
         try {
           const term = await renewed(this.#thing, limits);
-          if (isExclusive && age() >= ttlMs) throw lapsed();
+          if (isExclusive && this.#leftMs() <= 0) throw lapsed();
           this.#term = term;
           break;
         } catch (error) {

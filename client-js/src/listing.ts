@@ -1,7 +1,7 @@
 /** Reading a set of entries, which a plain key and a group both are: by page, or by watching. */
 
-import { KeyquayError, invalid } from "./error.js";
-import { MAX_FOLLOWED, type Persistent, follow } from "./follow.js";
+import { invalid } from "./error.js";
+import { type Persistent, checkFollowed, follow } from "./follow.js";
 import { type CallOptions, type Gateways, type WaitOptions, keepAsking } from "./gateways.js";
 import { type Stopwatch, stopwatch } from "./time.js";
 import { type StreamEvent, fields } from "./wire.js";
@@ -159,9 +159,7 @@ class Reported<Entry extends Listed> {
   *apply({ event, identity, entry }: Change<Entry>): Generator<WatchEvent<Entry>> {
     const known = this.#entries.get(identity)?.entry;
     if (entry && (!known || (entry.seq ?? 0) > (known.seq ?? 0))) {
-      if (this.#entries.set(identity, { entry, age: stopwatch() }).size > MAX_FOLLOWED) {
-        throw new KeyquayError("too_large", `there are over ${MAX_FOLLOWED} entries to watch`);
-      }
+      checkFollowed(this.#entries.set(identity, { entry, age: stopwatch() }).size);
       yield { type: "put", entry };
     } else if (known && !entry) {
       this.#entries.delete(identity);

@@ -1,10 +1,10 @@
 /** Sending what is signed. A gateway can neither number it nor cut its life, so the client must. */
 
 import { status } from "./about.js";
-import { hasCode, invalid } from "./error.js";
+import { KeyquayError, hasCode, invalid } from "./error.js";
+import { unixSeconds, withClock } from "./expiry.js";
 import type { Reader } from "./gateway.js";
 import { type CallOptions, type Gateways, afterPossibleWrite } from "./gateways.js";
-import { unixSeconds } from "./time.js";
 import type { Request } from "./wire.js";
 
 /** How many times a record is signed anew, with a higher `seq` or a nearer expiry. */
@@ -61,9 +61,14 @@ export async function publish<Reply extends { degraded: boolean }>(
           continue;
         }
       }
-      throw doubt.mayHaveWritten ? afterPossibleWrite(error) : error;
+      throw doubt.mayHaveWritten ? afterPossibleWrite(error) : explained(error);
     }
   }
+}
+
+function explained(error: unknown): unknown {
+  if (!hasCode(error, "invalid_request") || !error.message.includes("expires_at")) return error;
+  return new KeyquayError(error.code, withClock(error.message), { problem: error.problem });
 }
 
 /** The service's maximum, less an allowance for this machine's clock being ahead. */

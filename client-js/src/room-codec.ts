@@ -1,6 +1,6 @@
 /** States and messages as a room carries them: as they are, or sealed and in base64. */
 
-import { concat, content, digest, fromBase64, toBase64, toBytes, toHex } from "./bytes.js";
+import { concat, content, sha256, fromBase64, toBase64, toBytes, toHex } from "./bytes.js";
 import type { Purpose } from "./encryption.js";
 import { checkSize, invalid } from "./error.js";
 import type { Place } from "./place.js";
@@ -97,7 +97,7 @@ export class RoomCodec {
   }
 
   async #idOf(secret: string): Promise<string> {
-    const input = concat("keyquay/v1/member\0", await this.#place.bits(), secret);
-    return toHex((await digest("SHA-256", input)).slice(0, 16));
+    const input = concat("keyquay/v1/member\0", this.#place.bits, secret);
+    return toHex((await sha256(input)).slice(0, 16));
   }
 }

@@ -2,11 +2,11 @@
 
 import { type Content, type Value, cleanHex, fromBase64, toBase64 } from "./bytes.js";
 import { forged } from "./error.js";
+import { secondsLeft } from "./expiry.js";
 import { type CallOptions, type WaitOptions, keepAsking, nullIfAbsent } from "./gateways.js";
 import { type Context, Place } from "./place.js";
 import { type Published, type SignOptions, publish } from "./publish.js";
 import { type SigningKey, statement, verify } from "./signing.js";
-import { unixSeconds } from "./time.js";
 import { type Removed, readRemoved } from "./values.js";
 import { type Request, fields } from "./wire.js";
 
@@ -44,7 +44,7 @@ export async function putSigned(
 ): Promise<Published> {
   const { publicKey } = signer;
   const place = await Place.of(context, key);
-  const [bits, stored] = [await place.bits(), await place.seal(["signed", publicKey], value)];
+  const [bits, stored] = [place.bits, await place.seal(["signed", publicKey], value)];
   const sign = async (seq: number, expires_at: number): Promise<Request> => {
     const signature = await signer.sign(statement("put", publicKey, bits, seq, expires_at, stored));
     const body = { value_base64: toBase64(stored), seq, expires_at, signature };
@@ -61,7 +61,7 @@ export async function removeSigned(
 ): Promise<Removed> {
   const { publicKey } = signer;
   const place = await Place.of(context, key);
-  const bits = await place.bits();
+  const bits = place.bits;
   const sign = async (seq: number, expires_at: number): Promise<Request> => {
     const signature = await signer.sign(statement("remove", publicKey, bits, seq, expires_at));
     const path = `remove-signed/${publicKey}/${place.path}`;
@@ -79,13 +79,13 @@ export async function getSigned(
   publicKey = cleanHex(publicKey, 64, "a public key");
   const { after, consistency, signal } = options;
   const place = await Place.of(context, key);
-  const bits = await place.bits();
+  const bits = place.bits;
   const read = async (reply: unknown): Promise<Signed | null> => {
     const { value_base64, seq, expires_at: expiresAt, signature } = fields(reply, SIGNED_FIELDS);
     const message = statement("put", publicKey, bits, seq, expiresAt, fromBase64(value_base64));
     if (!(await verify(publicKey, signature, message))) throw forged();
     const opened = await place.open(["signed", publicKey], value_base64);
-    if (!opened || expiresAt <= unixSeconds()) return null;
+    if (!opened || secondsLeft(expiresAt) <= 0) return null;
     return { ...opened, seq, expiresAt, ...readDegraded(reply) };
   };
   const call = { path: `signed/${publicKey}/${place.path}`, query: { after }, consistency, signal };

@@ -11,10 +11,6 @@ export function stopwatch(): Stopwatch {
   return () => Math.max(Date.now() - wall, performance.now() - steady);
 }
 
-export function unixSeconds(): number {
-  return Math.floor(Date.now() / 1000);
-}
-
 const alarms = new Set<() => void>();
 let ticker: ReturnType<typeof setInterval> | undefined;
 

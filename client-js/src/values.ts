@@ -1,19 +1,12 @@
 /** Plain keys: adding values, removing them, and what an entry is. */
 
-import {
-  type Content,
-  type Value,
-  digest,
-  randomSecret,
-  toBase64,
-  toBytes,
-  toHex,
-} from "./bytes.js";
+import { type Content, type Value, randomSecret, toBase64, toBytes, toHex } from "./bytes.js";
 import { invalid } from "./error.js";
-import { type CallOptions, afterPossibleWrite } from "./gateways.js";
-import { Lease, type LeaseOptions, type Limits, type Renewable, renewed } from "./lease.js";
+import { type Call, type CallOptions, afterPossibleWrite } from "./gateways.js";
+import { type Lease, type LeaseOptions, type Limits, type Renewable, lease } from "./lease.js";
 import type { Listing } from "./listing.js";
 import { type Context, Place } from "./place.js";
+import { sha1 } from "./sha1.js";
 import { fields } from "./wire.js";
 
 /** One of a key's values. Anyone may have put it. */
@@ -82,9 +75,13 @@ export async function remove(
 ): Promise<Removed> {
   const place = await Place.of(context, key);
   const [path, body] = [`remove/${place.path}`, await entryFields(place, value, secret)];
+  return sendRemove(context, { path, body, consistency, signal });
+}
+
+export async function sendRemove({ gateways }: Context, call: Call): Promise<Removed> {
   const doubt = { mayHaveWritten: false };
-  const reply = await context.gateways
-    .call({ method: "POST", path, body, consistency, signal, doubt }, readRemoved)
+  const reply = await gateways
+    .call({ ...call, method: "POST", doubt }, readRemoved)
     .catch((error: unknown) => {
       throw doubt.mayHaveWritten ? afterPossibleWrite(error) : error;
     });
@@ -108,7 +105,7 @@ export async function keepAlive(
       (await store(context, "POST", key, bytes, { ttl, secret, ...limits })).ttl,
     withdraw: () => remove(context, key, bytes, { secret }),
   };
-  return new Lease(thing, await renewed(thing, { signal }));
+  return lease(thing, signal);
 }
 
 export async function valuesOf(context: Context, key: string): Promise<Listing<Entry>> {
@@ -138,7 +135,7 @@ export function checkedTtl<Ttl>(ttl: Ttl): Ttl {
 
 async function entryFields(place: Place, value: Value, secret?: Value): Promise<object> {
   const bytes = secret === undefined ? undefined : toBytes(secret, "secret");
-  const secretHash = bytes && place.cipher && toHex(await digest("SHA-1", bytes));
+  const secretHash = bytes && place.cipher && toHex(sha1(bytes));
   return {
     value_base64: await place.sealAsBase64(["value", secretHash], value),
     secret_base64: bytes && toBase64(bytes),

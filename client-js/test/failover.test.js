@@ -124,6 +124,19 @@ onBothTransports("a token admits its holder, and is in no error", async () => {
   assert.ok(error.transient && !inspect([quay, error], { depth: 9 }).includes("aGVsbG8"));
 });
 
+test(
+  "iceServers names the gateway's STUN service, with a socket open or not",
+  PATIENCE,
+  async () => {
+    const quay = new Keyquay((await startNode(["--stun-listen", "127.0.0.1:0"])).url);
+    const servers = await quay.iceServers();
+    assert.match(servers[0].urls, /^stun:127\.0\.0\.1:[1-9]\d*$/);
+    const room = await quay.enterRoom("lobby");
+    assert.deepEqual(await quay.iceServers(), servers);
+    room.leave();
+  },
+);
+
 test("a gateway may be written as people type it, but not with a secret in it", async () => {
   const { host } = new URL(node.url);
   for (const url of [host, ` HTTP://${host}/\r\n`, new URL(node.url)]) {

@@ -5,8 +5,8 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { Keyquay, PATIENCE, SigningKey } from "./harness/client.js";
-import { keyquay, scratch, shipped, startNode } from "./harness/nodes.js";
-import { values } from "./portable/checks.js";
+import { BINARY, background, keyquay, scratch, shipped, startNode } from "./harness/nodes.js";
+import { eventually, fails, heard, values } from "./portable/checks.js";
 
 const vectors = JSON.parse(readFileSync(shipped("docs/encryption-vectors.json"), "utf8"));
 const node = await startNode();
@@ -99,5 +99,62 @@ for (const secret of [undefined, vectors.secret]) {
     writeFileSync(ours, await made.toPem());
     await rust("put", "home", "from Rust", "--sign", ours);
     assert.equal((await quay.getSigned(made.publicKey, "home")).value, "from Rust");
+  });
+
+  test(
+    `each client takes the other's grants, and reads its entries, ${how}`,
+    PATIENCE,
+    async () => {
+      const [ownerFile, writerFile, grantFile] = ["owner", "writer", "grant"].map((name) =>
+        join(scratch(), name),
+      );
+      writeFileSync(ownerFile, pem);
+      const [theirs, ours] = [await rust("keygen", writerFile), await SigningKey.generate()];
+      const group = quay.group(signer.publicKey, "crew");
+      writeFileSync(grantFile, JSON.stringify(await group.grant(signer, theirs, { ttl: 600 })));
+      await rust("put-in-group", "crew", "from Rust", "--sign", writerFile, "--grant", grantFile);
+      const grant = JSON.parse(await rust("grant", "crew", ours.publicKey, "--sign", ownerFile));
+      await group.put(ours, grant, "from JavaScript");
+      await fails(quay.group(signer.publicKey, "other").put(ours, grant, "v"), "invalid_request");
+
+      const lines = [`${theirs} from Rust`, `${ours.publicKey} from JavaScript`].sort();
+      assert.equal(await rust("list-group", "crew", "--from", signer.publicKey), lines.join("\n"));
+      assert.deepEqual(
+        (await group.get()).entries.map(({ writer, value }) => `${writer} ${value}`),
+        lines,
+      );
+    },
+  );
+
+  test(`each client reads the other's claims, ${how}`, PATIENCE, async () => {
+    const claim = await quay.claim("ours", { value: "from JavaScript" });
+    assert.equal(await rust("holder", "ours"), "from JavaScript");
+    await claim.release();
+    const holder = background(BINARY, ["claim", "theirs", "from Rust"], env);
+    assert.equal((await quay.holder("theirs", { wait: 60 })).value, "from Rust");
+    await holder.kill();
+  });
+
+  test(`the two clients meet in a room, ${how}`, PATIENCE, async () => {
+    const room = await quay.enterRoom("parlour", { state: "JavaScript" });
+    const other = background(BINARY, ["room", "parlour", "--state", "Rust é"], env);
+    other.input.write("from Rust\n");
+    const [{ id, state }, message] = await heard(room, 2);
+    assert.deepEqual(
+      [state, message],
+      ["Rust é", { type: "message", from: id, data: "from Rust" }],
+    );
+    await room.setState({ away: true });
+    await room.send("from JavaScript", { to: id });
+    const short = room.id.slice(0, 12);
+    const told = () => other.lines.filter((line) => line.includes(short));
+    await eventually("Rust has heard", () => told().length === 3);
+    assert.deepEqual(told(), [
+      `enter ${short} JavaScript`,
+      `state ${short} {"away":true}`,
+      `message ${short} from JavaScript`,
+    ]);
+    room.leave();
+    await other.kill();
   });
 }

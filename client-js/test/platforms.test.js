@@ -48,12 +48,12 @@ test(
     const page = await pageOn(t, "plain.test");
     const seen = await page.evaluate(async (url) => {
       const quay = new (await import(`${url}/keyquay.js`)).Keyquay(url);
-      await quay.put("game/bob é", "here");
+      await quay.put("game/../bob é", "here");
       const room = await quay.enterRoom("game/lobby");
       const refusal = await quay.putImmutable("terms").catch(({ code }) => code);
       return [
         isSecureContext,
-        (await quay.get("game/bob é")).entries[0].value,
+        (await quay.get("game/../bob é")).entries[0].value,
         room.members.size,
         refusal,
       ];

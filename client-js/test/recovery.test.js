@@ -34,6 +34,38 @@ onBothTransports("a watch that reconnects reports only what differs", async (t) 
   await watch.return();
 });
 
+onBothTransports(
+  "a namespace's watch that reconnects reports joins, and then leaves",
+  async (t) => {
+    const [path, name] = [await cable(t, node), randomSecret()];
+    const join = (address) => direct.namespace(name).join(address);
+    const [stays, goes] = [await join("stays"), await join("goes")];
+    const watch = new Keyquay(path.url).namespace(name).watch();
+    const next = async () => {
+      const { type, member } = (await watch.next()).value;
+      return member ? `${type} ${member.address}` : type;
+    };
+    assert.deepEqual([await next(), await next()].sort(), ["join goes", "join stays"]);
+    assert.equal(await next(), "ready");
+    path.cut();
+    await goes.release();
+    const comes = await join("comes");
+    path.mend();
+    assert.deepEqual([await next(), await next()], ["join comes", "leave goes"]);
+    await Promise.all([watch.return(), stays.release(), comes.release()]);
+  },
+);
+
+test("a follower says when it has failed for good", PATIENCE, async (t) => {
+  const error = { status: 413, code: "too_large", detail: "too many ids" };
+  const events = `event: ready\ndata: {}\n\nevent: error\ndata: ${JSON.stringify(error)}\n\n`;
+  const headers = { "Content-Type": "text/event-stream" };
+  const url = await impostor(t, () => new Response(events, { headers }));
+  const follower = await new Keyquay(url).namespace("crowded").follow();
+  await fails(follower.handovers("worker").next(), "too_large");
+  assert.equal(follower.signal.reason.code, "too_large");
+});
+
 onBothTransports("on waking, a watch replaces its dead connection", async (t) => {
   const [path, key] = [await cable(t, node), randomSecret()];
   const watch = new Keyquay(path.url, { timeout: 3 }).watch(key);
@@ -70,6 +102,7 @@ test("a program that has let go of everything exits", PATIENCE, async () => {
     for await (const event of quay.watch("exit")) break;
     (await quay.enterRoom("exit")).leave();
     await (await quay.claim("exit")).release();
+    (await quay.namespace("exit").follow()).close();
     await lease.release();
     process.on("beforeExit", () => console.log("idle"));`;
   const { lines } = background("node", [
@@ -115,14 +148,16 @@ test("a holder that is cut off hears of its loss before a rival wins", PATIENCE,
   await (await rival).release();
 });
 
-test("a claim whose replies are all lost is given back", PATIENCE, async (t) => {
+test("a claim or a join whose replies are all lost is given back", PATIENCE, async (t) => {
   const url = await impostor(t, async ({ path, forward }) => {
     const reply = await forward(node);
-    return path.includes("/release/") ? reply : null;
+    return /release|leave/.test(path) ? reply : null;
   });
   const key = randomSecret();
   await fails(new Keyquay(url, { retries: 0 }).claim(key, { ttl: 600 }), "no_reply");
   await eventually("the key is free", async () => (await direct.holder(key)) === null);
+  await fails(new Keyquay(url, { retries: 0 }).namespace(key).join("a", { ttl: 600 }), "no_reply");
+  await eventually("it has left", async () => (await direct.namespace(key).lookup("")) === null);
 });
 
 onBothTransports(

@@ -80,6 +80,33 @@ test("a signed record that has expired is no record", PATIENCE, async (t) => {
   assert.equal(await direct.getSigned(owner.publicKey, "old"), null);
 });
 
+test("a client whose clock is two hours off works, or says so", PATIENCE, async (t) => {
+  const group = direct.group(owner.publicKey, "clocks");
+  const grant = await group.grant(owner, writer.publicKey, { ttl: 3600 });
+  await group.put(writer, grant, "here");
+  await direct.putSigned(owner, "clocks", "here");
+  const { now } = Date;
+  const blamesTheClock = async (promise, code) =>
+    assert.match((await fails(promise, code)).message, /check this machine's clock/);
+
+  for (const hours of [2, -2]) {
+    t.mock.method(Date, "now", () => now() + hours * 3_600_000);
+    const [claim, room] = [await direct.claim("clocks"), await direct.enterRoom("clocks")];
+    assert.deepEqual([claim.live, (await direct.put("clocks", `${hours}`)).ttl], [true, 3600]);
+    await Promise.all([claim.release(), room.send("now")]);
+    room.leave();
+    if (hours > 0) {
+      await blamesTheClock(direct.getSigned(owner.publicKey, "clocks"), "wrong_clock");
+      await blamesTheClock(group.get(), "wrong_clock");
+      await blamesTheClock(group.watch().next(), "wrong_clock");
+    } else {
+      assert.equal((await direct.getSigned(owner.publicKey, "clocks")).value, "here");
+      await blamesTheClock(direct.putSigned(owner, "clocks", "later"), "invalid_request");
+    }
+    await blamesTheClock(group.put(writer, grant, "later"), "invalid_request");
+  }
+});
+
 test("a gateway cannot use up a signer's numbers", PATIENCE, async (t) => {
   const stale = { code: "stale_sequence", detail: "no", current_seq: 2 ** 53 - 2 };
   let requests = 0;

@@ -2,6 +2,7 @@
 
 import claims from "./claims.js";
 import keys from "./keys.js";
+import namespaces from "./namespaces.js";
 import rooms from "./rooms.js";
 import unencrypted from "./unencrypted.js";
 
@@ -27,7 +28,7 @@ export async function runAll(module, [first, second]) {
     });
   const common = { ...keys, ...claims, ...rooms };
   return Promise.all([
-    ...run({ ...common, ...unencrypted }, open, ""),
+    ...run({ ...common, ...namespaces, ...unencrypted }, open, ""),
     ...run(common, encrypted, ", encrypted"),
   ]);
 }

@@ -1,6 +1,6 @@
 // Scenarios that make no sense with encryption.
 
-import { all, fails, same, values } from "./checks.js";
+import { same, values } from "./checks.js";
 
 async function sha1(text) {
   const bytes = await crypto.subtle.digest("SHA-1", new TextEncoder().encode(text));
@@ -31,20 +31,12 @@ export default {
     }
   },
 
-  async "members join a namespace, are looked up, and leave"({ alice, bob, key }) {
-    const [name, low, high] = [`${key}/../é?`, "1".repeat(40), "9".repeat(40)];
-    same(await bob.namespace(name).lookup(".."), null);
-    const first = await alice.namespace(name).join("10.0.0.1:1", { id: low });
-    const second = await alice.namespace(name).join("10.0.0.2:2", { id: high });
-    const found = await bob.namespace(name).lookup("5".repeat(40), { successors: 1 });
-    same([found.address, found.successors[0].id], ["10.0.0.2:2", low]);
-    await second.release();
-    same(
-      (await all(bob.namespace(name).members())).map(({ id }) => id),
-      [low],
-    );
-    await first.release();
-    await fails((async () => alice.encrypted(key).namespace(name))(), "invalid_request");
+  async "a key of any length is the SHA-1 of its text"({ alice, key }) {
+    for (const length of [55, 56, 63, 64, 119, 120]) {
+      const text = key.padEnd(length, "x");
+      await alice.put(text, "here");
+      same(values((await alice.get(await sha1(text))).entries), ["here"]);
+    }
   },
 
   async "a gateway describes itself"({ alice, key }) {

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { launch, site } from "../../../client-js/test/harness/browser.js";
@@ -12,6 +12,7 @@ import {
   background,
   keyquay,
   scratch,
+  shipped,
   startNode,
 } from "../../../client-js/test/harness/nodes.js";
 import { eventually, values } from "../../../client-js/test/portable/checks.js";
@@ -127,8 +128,8 @@ test(
     await page.shows("#outcome", "Removed. The key holds 1 value.");
 
     assert.equal(await page.getByRole("link", { name: "Dashboard" }).count(), 0);
-  const admin = `http://${await node.address("for operators")}`;
-  await keyquay(["admin", "block", "abuse"], { KEYQUAY_ADMIN: admin });
+    const admin = `http://${await node.address("for operators")}`;
+    await keyquay(["admin", "block", "abuse"], { KEYQUAY_ADMIN: admin });
     await page.fill("#key", "abuse");
     await page.keyboard.press("Enter");
     await page.shows("#outcome.failed", "blocked this key");
@@ -167,6 +168,14 @@ test(
     await page.shows("#outcome", "Removed. The key holds 0 values.");
   },
 );
+
+test("the Rust beside the room is what a test of the Rust client runs", PATIENCE, async (t) => {
+  const page = await visit(t, `${node.url}/#room=lobby`);
+  await page.getByRole("tab", { name: "Rust" }).click();
+  const shown = (await page.textContent("#example")).replace(`"${node.url}"`, "gateway");
+  const body = shown.slice(shown.indexOf("let client")).replace(/^(?=.)/gm, "    ");
+  assert.ok(readFileSync(shipped("server/tests/it/client/front_page.rs"), "utf8").includes(body));
+});
 
 test("a link cannot put its own words into the code", PATIENCE, async (t) => {
   const page = await visit(t, `${node.url}/#room=${encodeURIComponent('");steal("')}`);

@@ -77,7 +77,9 @@ impl View {
     }
 
     /// Each range of keys in order, with its owners, the root first.
-    pub(crate) fn cells(&self) -> impl Iterator<Item = (&Span, impl Iterator<Item = &Arc<Member>>)> {
+    pub(crate) fn cells(
+        &self,
+    ) -> impl Iterator<Item = (&Span, impl Iterator<Item = &Arc<Member>>)> {
         let cells = self.cells.cells.iter();
         cells.map(|(span, owners)| (span, owners.iter().map(|owner| &self.placed[*owner])))
     }

@@ -37,12 +37,12 @@ use serde_json::json;
 
 let client = ${rustClient}?;
 let state = json!({ "name": "Rust" });
-let mut room = client.enter_room("${room}", &state).await?;
-room.send(&"Ahoy from Rust").await?;
+let room = client.enter_room("${room}", state).await?;
+room.send("Ahoy from Rust").await?;
 
 // Who comes, who goes, and what they say.
 while let Some(event) = room.next().await {
-    println!("{:?}", event?);
+    println!("{event:?}");
 }`,
     },
     curl: {

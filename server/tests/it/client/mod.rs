@@ -3,6 +3,7 @@
 pub(crate) mod commands;
 mod encryption;
 mod failover;
+mod front_page;
 mod impostors;
 mod large_watches;
 mod library;
