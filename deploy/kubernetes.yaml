@@ -6,6 +6,7 @@
 #     kubectl label namespace YOUR_INGRESS keyquay-access=gateway
 #     kubectl label namespace YOUR_PROMETHEUS keyquay-access=admin
 #     kubectl apply --filename kubernetes.yaml
+#     kubectl scale statefulset keyquay --replicas 3
 #
 # Point your ingress at the service `keyquay`. It must pass WebSockets on, let them be quiet for 45
 # seconds, and never repeat a POST. ingress-nginx does all that by default.
@@ -15,10 +16,13 @@ kind: StatefulSet
 metadata:
   name: keyquay
 spec:
-  replicas: 3
+  # There is no `replicas` here, or applying this file again would undo `kubectl scale` all at once.
   serviceName: keyquay-peers
   # A new ring is founded only when all its seeds answer, so no pod can be ready before the others exist.
   podManagementPolicy: Parallel
+  # Under Parallel, a rolling update would restart one pod while another is down. docs/deploy.md has
+  # a loop that waits for them all.
+  updateStrategy: { type: OnDelete }
   minReadySeconds: 10
   selector:
     matchLabels: &labels
@@ -40,6 +44,8 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: DoNotSchedule
+          # Or a control plane, which takes no pods, would count as a machine that has too few.
+          nodeTaintsPolicy: Honor
           labelSelector:
             matchLabels: *labels
       containers:
@@ -68,6 +74,7 @@ spec:
             # The network of the ingress controller's pods.
             - { name: KEYQUAY_TRUSTED_PROXY, value: 10.244.0.0/16 }
             - { name: KEYQUAY_CAPACITY, value: 1GiB }
+            - { name: KEYQUAY_REQUEST_MEMORY, value: 384MiB }
             - { name: KEYQUAY_RATE_LIMIT, value: "50" }
             - { name: KEYQUAY_CANARY_INTERVAL, value: 10s }
             # Time for the ingress to drop a pod that is stopping.
@@ -89,7 +96,10 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           resources:
-            requests: { cpu: 250m, memory: 1Gi }
+            # The most that the settings above can take, by docs/limits.md. Five sixths of it are for
+            # the capacity, so lower the two together.
+            requests: { cpu: 250m, memory: 6Gi }
+            limits: { memory: 6Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -14,8 +14,9 @@ use crate::gateways::Gateways;
 use crate::request::FOR_EVER;
 use crate::{Client, Error, tls};
 
-/// A host that is down should not use up the whole time-out before the next is tried.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// A host that is down should not use up the whole time-out before the next is tried, so connecting
+/// gets half of it, or this if that is more. By default that outlasts a DNS server that is dead.
+const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// What to do when no majority of a key's replicas can be reached.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -103,7 +104,7 @@ impl Builder {
 
     /// Checks the settings and makes the client. Nothing is sent yet.
     ///
-    /// The usual proxy variables are obeyed, unless every gateway is on this machine.
+    /// The usual proxy variables are obeyed, for HTTP, HTTPS and SOCKS proxies, unless every gateway is on this machine.
     pub fn build(self) -> Result<Client, Error> {
         let urls: Vec<Url> =
             self.gateways.iter().map(|url| parse_url(url)).collect::<Result<_, _>>()?;
@@ -118,7 +119,7 @@ impl Builder {
         let mut http = reqwest::Client::builder()
             .user_agent(concat!("keyquay-client/", env!("CARGO_PKG_VERSION")))
             .default_headers(authorization(self.token.as_deref())?)
-            .connect_timeout(CONNECT_TIMEOUT)
+            .connect_timeout(LEAST_CONNECT_TIMEOUT.max(self.timeout / 2))
             // Following one would turn a put into a get, which then seems to succeed.
             .redirect(Policy::none())
             .tls_backend_preconfigured(tls::config(&self.root_certificates, needs_roots)?);

@@ -77,6 +77,13 @@ pub enum Error {
         /// Who sent it.
         gateway: String,
     },
+    /// A signed record has expired by this machine's clock, and not by the gateway's.
+    #[error("cannot tell if the record has expired, since {}", crate::clock::describe(*.ahead_secs))]
+    #[non_exhaustive]
+    WrongClock {
+        /// How far this machine's clock is ahead.
+        ahead_secs: i64,
+    },
     /// Strangers have put so much under a namespace's keys that no answer could be trusted.
     #[error("the namespace's keys hold too much junk to read through")]
     Flooded,

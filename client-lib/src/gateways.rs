@@ -10,6 +10,7 @@ use reqwest::Url;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::clock::Skew;
 use crate::request::{FOR_EVER, Gateway, Request};
 use crate::{Client, Error};
 
@@ -31,6 +32,7 @@ impl Gateways {
             url: url.as_str().trim_end_matches('/').to_owned(),
             http: http.clone(),
             socket: Default::default(),
+            skew: Skew::default(),
         };
         Self { list: urls.iter().map(gateway).collect(), preferred: AtomicUsize::new(0) }
     }

@@ -40,6 +40,7 @@ pub mod blocking;
 mod builder;
 mod claim;
 mod client;
+mod clock;
 mod encryption;
 mod error;
 mod events;
@@ -68,6 +69,7 @@ pub use error::Error;
 pub use feed::Feed;
 pub use group::{Evicted, Group, GroupEntry};
 pub use immutable::Immutable;
+pub use keyquay_protocol::json::Concern;
 pub use keyquay_protocol::{
     Address, AnyJson, ContentHash, Digest, ErrorCode, Grant, Invalid, Key, MemberId, NodeId,
     Problem, PublicKey, Secret, Signature, SignedRecord, SigningKey, Value,

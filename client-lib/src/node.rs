@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use keyquay_protocol::json::{Census, WhoamiReply};
+use keyquay_protocol::json::{Census, Concern, WhoamiReply};
 use keyquay_protocol::{Key, NodeId};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,9 @@ pub struct Status {
     pub max_ttl: u32,
     /// The longest value it takes.
     pub max_value_bytes: usize,
+    /// What is wrong, the worst first; none if all is well.
+    #[serde(default)]
+    pub concerns: Vec<Concern>,
 }
 
 /// The way through the ring to a key. It serializes as the JSON API writes it.

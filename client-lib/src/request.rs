@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
+use crate::clock::{self, Skew};
 use crate::{Consistency, Error};
 
 /// Longer than anyone waits, and short enough to add to any instant.
@@ -94,6 +95,7 @@ pub(crate) struct Gateway {
     pub(crate) url: String,
     pub(crate) http: reqwest::Client,
     pub(crate) socket: crate::socket::Slot,
+    pub(crate) skew: Skew,
 }
 
 impl Gateway {
@@ -118,6 +120,7 @@ impl Gateway {
             sending = sending.header(CONTENT_TYPE, "application/json").body(body.clone());
         }
         let response = sending.send().await.map_err(|error| self.broken(error))?;
+        self.skew.note(&response);
         if response.status().is_success() {
             Ok(response)
         } else {
@@ -132,7 +135,8 @@ impl Gateway {
         response: Response,
     ) -> Result<T, Error> {
         let (status, retry_after) = (response.status(), retry_after(&response));
-        let problem = match serde_json::from_slice::<Problem>(&self.read_body(response).await?) {
+        let mut problem = match serde_json::from_slice::<Problem>(&self.read_body(response).await?)
+        {
             // Other software writes problem documents too, with codes of its own.
             Ok(problem) if problem.code == ErrorCode::Unknown => {
                 self.problem_of_proxy(request, status).unwrap_or(problem)
@@ -140,6 +144,11 @@ impl Gateway {
             Ok(problem) => problem,
             Err(_) => self.problem_of_proxy(request, status)?,
         };
+        if let Some(ahead_secs) =
+            self.skew.ahead_secs().filter(|_| problem.detail.contains("expires_at"))
+        {
+            problem.detail = format!("{}: {}", problem.detail, clock::describe(ahead_secs));
+        }
         Err(Error::Refused { problem, retry_after })
     }
 
@@ -174,6 +183,19 @@ impl Gateway {
 
     pub(crate) fn bad_reply(&self, reason: impl ToString) -> Error {
         Error::BadReply { gateway: self.url.clone(), reason: reason.to_string() }
+    }
+
+    /// Fails if a record that this gateway has sent has expired only by this machine's clock.
+    pub(crate) fn check_clock(&self, expires_at: u64) -> Result<(), Error> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        match self.skew.ahead_secs() {
+            Some(ahead_secs)
+                if expires_at <= now && expires_at.saturating_add_signed(ahead_secs) > now =>
+            {
+                Err(Error::WrongClock { ahead_secs })
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn forged(&self) -> Error {

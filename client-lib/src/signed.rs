@@ -185,6 +185,7 @@ impl Client {
             if !record.is_ok_and(|record| record.is_authentic()) {
                 return Err(gateway.forged());
             }
+            gateway.check_clock(expires_at)?;
             let value = place.open(Purpose::Signed(public_key), value);
             Ok(value.map(|value| Signed { value, seq, expires_at, signature, degraded }))
         });

@@ -2,48 +2,152 @@
 # data are affected now; a warning can wait for the morning.
 
 groups:
-  - name: keyquay-nodes
+  # The nodes judge these themselves, for the dashboard too. An alert adds only how long to wait.
+  - name: keyquay-concerns
     rules:
-      - alert: KeyquayNodeDown
-        expr: up{job=~"keyquay.*"} == 0
-        for: 2m
-        labels: { severity: warning }
+      - alert: KeyquayKeysUnavailable
+        # One node that is cut off says so too, while the others serve its clients.
+        expr: min by (job) (keyquay_concern{rule="keys_unavailable"}) == 1
+        for: 1m
+        labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} does not answer Prometheus."
+          summary: "Some keys of {{ $labels.job }} cannot be read or written."
+
+      - alert: KeyquayRequestsFailing
+        expr: max by (job) (keyquay_concern{rule="requests_failing"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A node of {{ $labels.job }} fails over 1% of its requests."
+
+      - alert: KeyquayValuesLost
+        expr: max by (job) (keyquay_concern{rule="values_lost"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} has lost a value that the canary put."
 
       - alert: KeyquayNodeNotReady
-        expr: keyquay_ready == 0
+        expr: keyquay_concern{rule="node_not_ready"} == 1
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is running but not ready."
 
-      - alert: KeyquayNodeRestarting
-        expr: changes(keyquay_start_time_seconds[30m]) >= 3
+      - alert: KeyquayKeysAtRisk
+        expr: max by (job) (keyquay_concern{rule="keys_at_risk"}) == 1
+        for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} keeps restarting."
+          summary: "Some keys of {{ $labels.job }} would not survive the loss of one more member."
 
-      - alert: KeyquayClockAdrift
-        expr: abs(keyquay_clock_offset_seconds) > 1
-        for: 5m
+      - alert: KeyquayMembersDown
+        expr: max by (job) (keyquay_concern{rule="members_down"}) == 1
+        for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "The clock of {{ $labels.instance }} is more than a second from its peers'."
+          summary: "A member of {{ $labels.job }} is down."
 
-      - alert: KeyquayNearlyFull
-        expr: keyquay_stored_bytes / keyquay_capacity_bytes > 0.9
+      - alert: KeyquayUnderReplicated
+        expr: max by (job) (keyquay_concern{rule="under_replicated"}) == 1
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "Some keys of {{ $labels.job }} have too few copies."
+
+      - alert: KeyquayRefusingPuts
+        expr: max by (job) (keyquay_concern{rule="refusing_puts"}) == 1
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} holds over 90% of its capacity."
+          summary: "{{ $labels.job }} refuses puts for want of room."
 
-  - name: keyquay-ring
+      - alert: KeyquayDiskFull
+        expr: keyquay_concern{rule="disk_full"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full."
+
+      - alert: KeyquayNearlyFull
+        expr: max by (job) (keyquay_concern{rule="nearly_full"}) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "A member of {{ $labels.job }} holds over 90% of its capacity."
+
+      - alert: KeyquayShortOfRoom
+        expr: max by (job) (keyquay_concern{rule="short_of_room"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} has no room for copies that it lacks."
+
+      - alert: KeyquayMemberNotRetired
+        expr: max by (job) (keyquay_concern{rule="member_not_retired"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} cannot retire a member that is down."
+
+      - alert: KeyquayMembersNotReady
+        expr: max by (job) (keyquay_concern{rule="members_not_ready"}) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "A member of {{ $labels.job }} is up, but not ready."
+
+      - alert: KeyquayUpgradeUnfinished
+        expr: max by (job) (keyquay_concern{rule="upgrade_unfinished"}) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} runs releases that cannot repair each other's copies."
+
+      - alert: KeyquayClockAdrift
+        expr: max by (job) (keyquay_concern{rule="clock_adrift"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A clock in {{ $labels.job }} is more than a second from the others."
+
+      - alert: KeyquayNoLeader
+        expr: max by (job) (keyquay_concern{rule="no_leader"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A node of {{ $labels.job }} has no leader."
+
+      - alert: KeyquayShortOfMemory
+        expr: keyquay_concern{rule="short_of_memory"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has nearly used up --request-memory."
+
+      - alert: KeyquayCanaryMissing
+        expr: max by (job) (keyquay_concern{rule="canary_missing"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The canary of {{ $labels.job }} cannot find some of its values."
+
+      - alert: KeyquaySlowReads
+        expr: max by (job) (keyquay_concern{rule="slow_reads"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "One read in twenty at {{ $labels.job }} takes over half a second."
+
+      - alert: KeyquayTokensNotReloaded
+        expr: keyquay_concern{rule="tokens_not_reloaded"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has refused a new tokens file."
+
+  # No node can see these for itself.
+  - name: keyquay-outside
     rules:
-      # A failing /readyz counts as unavailable, and is no client's loss.
-      - record: job_outcome:keyquay_client_requests:rate5m
-        expr: sum by (job, outcome) (rate(keyquay_requests_total{operation!~"healthz|readyz"}[5m]))
-
       - alert: KeyquayNoNodeReady
         expr: max by (job) (up{job=~"keyquay.*"}) unless max by (job) (keyquay_ready) == 1
         for: 1m
@@ -51,55 +155,18 @@ groups:
         annotations:
           summary: "No node of {{ $labels.job }} is ready."
 
-      - alert: KeyquayRequestsFailing
-        expr: |
-          sum by (job) (job_outcome:keyquay_client_requests:rate5m{outcome=~"unavailable|outcome_unknown"})
-            / sum by (job) (job_outcome:keyquay_client_requests:rate5m) > 0.01
-        for: 5m
-        labels: { severity: critical }
-        annotations:
-          summary: "{{ $labels.job }} cannot answer over 1% of requests."
-
-      - alert: KeyquayDegraded
-        expr: sum by (job) (rate(keyquay_degraded_operations_total[2m])) > 0
-        for: 5m
-        labels: { severity: critical }
-        annotations:
-          summary: "{{ $labels.job }} is reading and writing without a majority."
-
-      - alert: KeyquayValuesLost
-        expr: max by (job) (increase(keyquay_canary_lost_values_total[1h])) > 0
-        labels: { severity: critical }
-        annotations:
-          summary: "{{ $labels.job }} has lost a value that the canary put."
-
-      - alert: KeyquayUnderReplicated
-        expr: max by (job) (keyquay_under_replicated_ranges) > 0
-        for: 20m
+      - alert: KeyquayNodeDown
+        expr: up{job=~"keyquay.*"} == 0
+        for: 2m
         labels: { severity: warning }
         annotations:
-          summary: "Some keys of {{ $labels.job }} have too few copies."
+          summary: "{{ $labels.instance }} does not answer Prometheus."
 
-      - alert: KeyquayShortOfRoom
-        expr: max by (job) (keyquay_members_short_of_room) > 0
-        for: 5m
+      - alert: KeyquayNodeRestarting
+        expr: changes(keyquay_start_time_seconds[30m]) >= 3
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.job }} has no room for copies that it lacks."
-
-      - alert: KeyquayMemberNotRetired
-        expr: max by (job, reason) (keyquay_members_not_retired{reason!="not_due"}) > 0
-        for: 15m
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.job }} cannot retire a member that is down: {{ $labels.reason }}."
-
-      - alert: KeyquayUpgradeUnfinished
-        expr: max by (job) (keyquay_members_outdated) > 0
-        for: 1h
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.job }} runs releases that cannot repair each other's copies."
+          summary: "{{ $labels.instance }} keeps restarting."
 
       - alert: KeyquayLeaderInDoubt
         expr: sum by (job) (keyquay_leader) != 1
@@ -116,17 +183,3 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The canary of {{ $labels.job }} is not reading."
-
-      - alert: KeyquaySlowReads
-        expr: max by (job) (keyquay_canary_read_seconds{statistic="p95"}) > 0.5
-        for: 15m
-        labels: { severity: warning }
-        annotations:
-          summary: "One read in twenty at {{ $labels.job }} takes over half a second."
-
-      - alert: KeyquayRefusingPuts
-        expr: job_outcome:keyquay_client_requests:rate5m{outcome="over_capacity"} > 1
-        for: 30m
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.job }} refuses more than one put a second for want of room."

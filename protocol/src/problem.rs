@@ -17,6 +17,8 @@ pub enum ErrorCode {
     InvalidRequest,
     /// A token is missing or wrong.
     Unauthorized,
+    /// The operator has banned the caller's network.
+    Banned,
     /// The signature does not match the record.
     BadSignature,
     /// There is no such route, record or member.
@@ -65,6 +67,7 @@ impl ErrorCode {
         match self {
             Self::InvalidRequest => (400, "invalid_request", "Bad Request"),
             Self::Unauthorized => (401, "unauthorized", "Unauthorized"),
+            Self::Banned => (403, "banned", "Forbidden"),
             Self::BadSignature => (403, "bad_signature", "Forbidden"),
             Self::NotFound => (404, "not_found", "Not Found"),
             Self::EmptyNamespace => (404, "empty_namespace", "Not Found"),

@@ -17,6 +17,7 @@ mod listen;
 mod log_queue;
 mod pages;
 mod peer;
+mod resolve;
 mod scheduler;
 mod server;
 mod storage;

@@ -33,7 +33,9 @@ fn either<T>(
         (None, Some(base64)) => {
             // The base64 command wraps its lines.
             let joined: String = base64.split_ascii_whitespace().collect();
-            let malformed = Invalid::Malformed { field: base64_field, expected: "standard base64" };
+            // Browsers and JWT libraries write the URL-safe alphabet.
+            let joined = joined.replace('-', "+").replace('_', "/");
+            let malformed = Invalid::Malformed { field: base64_field, expected: "base64" };
             new(&BASE64.decode(joined).map_err(|_| malformed)?).map(Some)
         }
     }
@@ -48,6 +50,12 @@ mod tests {
         for base64 in ["aGVsbG8=", "aGVsbG8", "aGVs\r\nbG8=\n"] {
             assert_eq!(&*value_from(None, Some(base64)).unwrap().unwrap(), b"hello");
         }
+    }
+
+    #[test]
+    fn base64_may_be_in_either_alphabet() {
+        assert_eq!(value_from(None, Some("-_-_")), value_from(None, Some("+/+/")));
+        assert_eq!(&*value_from(None, Some("-_-_")).unwrap().unwrap(), b"\xfb\xff\xbf");
     }
 
     #[test]

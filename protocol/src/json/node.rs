@@ -38,6 +38,22 @@ reply! {
         /// The service's STUN server, as `stun:HOST:PORT`. Absent if it has none.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub stun: Option<String>,
+        /// What is wrong, the worst first; none if all is well.
+        #[serde(default)]
+        pub concerns: Vec<Concern>,
+    }
+}
+
+reply! {
+    /// Something that needs the operator's attention.
+    #[derive(Eq)]
+    pub struct Concern {
+        /// The name of the rule that found it, such as `keys_at_risk`.
+        pub rule: String,
+        /// Whether clients or their data are affected now.
+        pub critical: bool,
+        /// What is wrong, and what to do.
+        pub text: String,
     }
 }
 

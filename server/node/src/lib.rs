@@ -28,24 +28,28 @@ mod coordinator;
 
 mod service;
 
+mod survey;
+
 mod maintenance;
 
 mod node;
 
-pub use admission::ClientShare;
 pub use cluster::{NotReady, RouteMode, fellow_addresses};
 pub use host::{
     Clock, Config, Flush, MemoryStore, Peer, Slot, Store, SystemClock, Transport, Unreachable,
 };
 pub use model::{
-    CLASSIC_VALUE_BYTES, Client, Consistency, Cursor, Error, ExportRow, Holder, NoRing, OpenError,
-    Order, PageShape, ROW_OVERHEAD_BYTES, RowKinds, Timestamp,
+    Ban, CLASSIC_VALUE_BYTES, Client, Consistency, Cursor, Error, ExportRow, Holder, NoRing,
+    OpenError, Order, PageShape, Prefix, ROW_OVERHEAD_BYTES, Ranking, RowKinds, Timestamp, Usage,
+    User,
 };
 pub use model::{Message, Presence, ROOM_SEATS, RoomError, RoomEvent, RoomId, RoomProtocol};
-pub use node::{Node, Stopped};
+pub use node::{MemberState, Node, Outlook, Stopped};
+pub use placement::Coverage;
 pub use rooms::{Delivery, Entrant, RoomFigures, RoomStream, Rooms};
 pub use service::{
     Caller, Claim, Entry, Event, Export, Found, GroupPage, GroupQuery, OperatorError, Page, Permit,
     Put, Query, Remove, Removed, Service, Stored, Until, Watch, WatchSet,
 };
+pub use survey::{Inspection, ReplicaReport, RowReport};
 pub use wire::{Notice, Reply, Request};

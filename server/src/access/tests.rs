@@ -12,6 +12,18 @@ fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
 }
 
+impl Access {
+    fn identify(
+        &self,
+        peer: IpAddr,
+        headers: &HeaderMap,
+        token: Option<&str>,
+    ) -> Result<Identity, Problem> {
+        let (identity, pass) = self.admit((peer, &Hangup::default()), headers, token);
+        pass.map(|_| identity)
+    }
+}
+
 fn headers(name: &'static str, lines: &[&[u8]]) -> HeaderMap {
     let line = |line: &&[u8]| (name.parse().unwrap(), HeaderValue::from_bytes(line).unwrap());
     lines.iter().map(line).collect()
@@ -34,7 +46,7 @@ fn with_tokens(require_token: bool) -> Arc<Access> {
 fn client(access: &Access, authorization: &str) -> Result<Client, ErrorCode> {
     let headers = headers("authorization", &[authorization.as_bytes()]);
     let identity = access.identify(ip("192.0.2.1"), &headers, None);
-    identity.map(|identity| identity.client).map_err(|denied| denied.problem.code)
+    identity.map(|identity| identity.client).map_err(|problem| problem.code)
 }
 
 fn basic(pair: &str) -> String {
@@ -162,8 +174,10 @@ fn a_tokens_file_reads_the_same_however_it_was_saved() {
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.as_bytes(), &utf16] {
         let tokens = Tokens::parse(bytes).unwrap();
-        assert_eq!(tokens.holder(TOKEN.as_bytes()), Some(Client::from_token("lab", 3)));
-        assert_eq!(tokens.holder(OTHER_TOKEN.as_bytes()), Some(Client::from_token("zoë", 1)));
+        let holder =
+            |token: &str| &tokens.holder(&Fingerprint::of(token.as_bytes())).unwrap().client;
+        assert_eq!(*holder(TOKEN), Client::from_token("lab", 3));
+        assert_eq!(*holder(OTHER_TOKEN), Client::from_token("zoë", 1));
     }
 }
 
@@ -178,7 +192,13 @@ fn a_mistake_in_the_tokens_file_is_reported_with_its_line() {
         (format!("ops {OTHER_TOKEN} 0"), Mistake::Weight),
         (format!("ops {OTHER_TOKEN} 1.5"), Mistake::Weight),
         (format!("ops {TOKEN}"), Mistake::RepeatedToken),
-        (format!("lab {OTHER_TOKEN} 2"), Mistake::ConflictingWeight),
+        (format!("lab {OTHER_TOKEN} 2"), Mistake::ConflictingTerms),
+        (format!("lab {OTHER_TOKEN} rate=5"), Mistake::ConflictingTerms),
+        (format!("ops {OTHER_TOKEN} rate=5 2"), Mistake::Fields),
+        (format!("ops {OTHER_TOKEN} rate=fast"), Mistake::Option),
+        (format!("ops {OTHER_TOKEN} rate=1 rate=2"), Mistake::Option),
+        (format!("ops {OTHER_TOKEN} watches=0"), Mistake::Option),
+        (format!("ops {OTHER_TOKEN} 2 wathces=9"), Mistake::Option),
     ] {
         let file = format!("lab {TOKEN}\n\n{line}\n");
         assert_eq!(Tokens::parse(file.as_bytes()).unwrap_err(), (3, mistake), "{line}");
@@ -195,4 +215,30 @@ fn the_rate_limit_slows_only_the_client_that_passes_it() {
     assert_eq!(denied.problem.code, ErrorCode::RateLimited);
     assert!(denied.retry_after.unwrap() <= Duration::from_millis(500));
     assert!(access.charge(&identity("2001:db8:0:1::1")).is_ok());
+}
+
+#[test]
+fn a_token_may_have_a_rate_of_its_own_or_none() {
+    let served = |terms: &str| {
+        let tokens = Tokens::parse(format!("lab {TOKEN} {terms}").as_bytes()).unwrap();
+        let rate_limit = NonZeroU32::new(2);
+        let access = Access::new(AccessConfig { tokens, rate_limit, ..AccessConfig::default() });
+        let lab = access.identify(ip("192.0.2.1"), &HeaderMap::new(), Some(TOKEN)).unwrap();
+        (0..1000).take_while(|_| access.charge(&lab).is_ok()).count()
+    };
+    assert!((2..20).contains(&served("")));
+    assert!((20..200).contains(&served("3 watches=9 RATE=20")));
+    assert_eq!(served("rate=Off"), 1000);
+}
+
+#[test]
+fn an_address_has_more_connections_only_while_it_uses_a_token_with_many_watches() {
+    let tokens = Tokens::parse(format!("office {TOKEN} watches=1000").as_bytes()).unwrap();
+    let access = Access::new(AccessConfig { tokens, ..AccessConfig::default() });
+    let (office, other) = (ip("192.0.2.1"), ip("192.0.2.2"));
+    let (_, pass) = access.admit((office, &Hangup::default()), &HeaderMap::new(), Some(TOKEN));
+    assert!(access.has_token_for_more(office, 1999) && !access.has_token_for_more(office, 2000));
+    assert!(!access.has_token_for_more(other, 1024));
+    drop(pass);
+    assert!(!access.has_token_for_more(office, 1024));
 }

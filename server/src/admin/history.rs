@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyquay_node::Ranking;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -14,15 +15,19 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(3);
 const MAX_SAMPLES: usize = 300;
 
 /// The calls of one interval. The counts are per second.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub(super) struct Sample {
     /// When the interval ended, in Unix seconds.
-    at: u64,
-    answered: f32,
-    refused: f32,
-    failed: f32,
-    median_ms: Option<f32>,
-    p99_ms: Option<f32>,
+    pub(super) at: u64,
+    pub(super) answered: f32,
+    pub(super) refused: f32,
+    pub(super) failed: f32,
+    #[serde(skip)]
+    pub(super) stored: f32,
+    #[serde(skip)]
+    pub(super) no_room: f32,
+    pub(super) median_ms: Option<f32>,
+    pub(super) p99_ms: Option<f32>,
 }
 
 #[derive(Default)]
@@ -32,6 +37,12 @@ impl History {
     /// Oldest first.
     pub(super) fn samples(&self) -> VecDeque<Sample> {
         self.0.lock().clone()
+    }
+
+    /// Those of the last `time`.
+    pub(super) fn latest(&self, time: Duration) -> Vec<Sample> {
+        let count = time.div_duration_f32(SAMPLE_INTERVAL) as usize;
+        self.0.lock().iter().rev().take(count).copied().collect()
     }
 
     fn push(&self, sample: Sample) {
@@ -56,9 +67,13 @@ impl Admin {
                 answered: rate(calls.answered),
                 refused: rate(calls.refused),
                 failed: rate(calls.failed),
+                stored: rate(calls.stored),
+                no_room: rate(calls.no_room),
                 median_ms: calls.quantile_ms(0.5),
                 p99_ms: calls.quantile_ms(0.99),
             });
+            let heaviest = self.gateway.scheduler.heaviest(Ranking::LENGTH);
+            self.node.note_gateway_usage(heaviest.work, heaviest.memory);
         }
     }
 }

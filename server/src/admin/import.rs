@@ -17,6 +17,8 @@ use crate::gateway::{Failure, json_response};
 
 const ROWS_AT_ONCE: usize = 256;
 
+const GZIP_START: &[u8] = b"\x1f\x8b";
+
 /// What one line turned out to be.
 enum Line {
     Blank,
@@ -56,6 +58,9 @@ pub(super) async fn import(
 }
 
 async fn take(node: &Node, consistency: Consistency, line: &[u8]) -> Result<Line, String> {
+    if line.starts_with(GZIP_START) {
+        return Err("this is compressed; pass it through gunzip".to_owned());
+    }
     // Files that have been joined end to end may each start with a byte-order mark.
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(line);
     if is_malformed {
@@ -75,6 +80,7 @@ async fn take(node: &Node, consistency: Consistency, line: &[u8]) -> Result<Line
             Err(format!("the export is in format {format}, and this release reads format {FORMAT}"))
         }
         Ok(Mark::Failed { reason }) => Err(format!("the export failed here: {reason}")),
+        Err(_) if text == "{" => Err("a row must be on one line, as `jq -c .` puts it".to_owned()),
         Err(_) if not_a_row.is_eof() => Err("this line is cut off".to_owned()),
         Err(not_a_mark) if text.contains(r#""export""#) => {
             Err(explain("an export's first or last line", &not_a_mark))

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use axum::http::header;
 use axum::response::IntoResponse;
-use keyquay_node::{RoomFigures, Timestamp};
+use keyquay_node::{Coverage, RoomFigures, Timestamp};
 use keyquay_protocol::json::{CanaryReport, Census, CensusMember, NotRetired};
 use prometheus_client::encoding::prometheus_text::{CONTENT_TYPE, encode};
 use prometheus_client::metrics::counter::ConstCounter;
@@ -17,6 +17,7 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::Admin;
+use super::health::{Facts, RULES};
 use super::overview::Audience;
 use crate::log_queue::dropped_lines;
 
@@ -24,6 +25,7 @@ pub(super) async fn scrape(admin: Arc<Admin>, audience: Audience) -> impl IntoRe
     let mut scrape = Scrape(Registry::with_prefix("keyquay"));
     scrape.node(&admin);
     scrape.rooms(admin.node.rooms().figures());
+    scrape.health(&admin.facts(audience));
     admin.gateway.metrics.register(&mut scrape.0);
     admin.gateway.scheduler.load().register(&mut scrape.0);
     admin.gateway.scheduler.heaviest(1).register(&mut scrape.0, audience == Audience::Operator);
@@ -74,6 +76,26 @@ impl Scrape {
         self.counter("room_gaps", "Gaps in this gateway's streams", rooms.gaps);
         let backlog = rooms.backlog_bytes as u64;
         self.gauge("room_backlog_bytes", "Events that wait for slow readers", backlog);
+    }
+
+    fn health(&mut self, facts: &Facts) {
+        let (found, concerns) = (facts.concerns(), Family::<_, Gauge>::default());
+        for rule in RULES {
+            let is_found = found.iter().any(|concern| concern.rule == rule.name);
+            concerns.get_or_create(&[("rule", rule.name)]).set(is_found.into());
+        }
+        self.0.register("concern", "Whether a rule finds something wrong", concerns);
+
+        let shares = Family::<_, Gauge<f64, AtomicU64>>::default();
+        let Coverage { unavailable, at_risk, under_replicated } = facts.outlook.coverage;
+        for (state, share) in [
+            ("unavailable", unavailable),
+            ("at_risk", at_risk),
+            ("under_replicated", under_replicated),
+        ] {
+            shares.get_or_create(&[("state", state)]).set(share);
+        }
+        self.0.register("keys_share", "The share of all keys that is in each bad state", shares);
     }
 
     fn census(&mut self, census: &Census, now: Timestamp) {

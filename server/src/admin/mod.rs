@@ -5,9 +5,11 @@
 //! pages from borrowing the operator's place on the network.
 
 mod auth;
+mod bans;
 mod browsers;
 mod commands;
 mod export;
+mod health;
 mod history;
 mod import;
 mod metrics;
@@ -26,6 +28,8 @@ use keyquay_protocol::ErrorCode;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::auth::AdminToken;
+pub(crate) use self::bans::enforce_bans;
+use self::health::Losses;
 use self::history::History;
 use self::overview::{Audience, Heaviest};
 use crate::gateway::{Failure, Gateway, dated, json_response};
@@ -41,6 +45,7 @@ pub(crate) struct Admin {
     started_at: Timestamp,
     history: History,
     heaviest: Heaviest,
+    losses: Losses,
     left: CancellationToken,
     closing: CancellationToken,
 }
@@ -54,8 +59,18 @@ impl Admin {
         left: CancellationToken,
         closing: CancellationToken,
     ) -> Arc<Self> {
-        let (started_at, history, heaviest) = (node.now(), History::default(), Heaviest::default());
-        Arc::new(Self { node, gateway, limiter, started_at, history, heaviest, left, closing })
+        let (started_at, (history, heaviest, losses)) = (node.now(), Default::default());
+        Arc::new(Self {
+            node,
+            gateway,
+            limiter,
+            started_at,
+            history,
+            heaviest,
+            losses,
+            left,
+            closing,
+        })
     }
 
     /// What the public listener adds when there is no admin listener.
@@ -67,6 +82,12 @@ impl Admin {
     pub(crate) fn private_routes(self: &Arc<Self>, token: Option<AdminToken>) -> Router {
         Router::new()
             .route(wire::BLOCK, post(commands::block))
+            .route(wire::BLOCKS, post(commands::blocks))
+            .route(wire::BAN, post(bans::set))
+            .route(wire::BANS, post(bans::list))
+            .route(wire::INSPECT, post(commands::inspect))
+            .route(wire::TOP, post(commands::top))
+            .route(wire::RELOAD, post(commands::reload))
             .route(wire::LEAVE, post(commands::leave))
             .route(wire::FORGET, post(commands::forget))
             .route(wire::EXPORT, post(export::export))
@@ -85,7 +106,7 @@ impl Admin {
 
     fn watching(self: &Arc<Self>, audience: fn(&HeaderMap) -> Audience) -> Router {
         let overview = move |State(admin): State<Arc<Self>>, headers: HeaderMap| async move {
-            json_response(&admin.overview(audience(&headers)))
+            json_response(&admin.overview(audience(&headers)).await)
         };
         let scrape =
             move |State(admin), headers: HeaderMap| metrics::scrape(admin, audience(&headers));

@@ -1,14 +1,27 @@
 //! What `keyquay admin` and the admin listener say to each other. Every command is a post,
 //! and one that reads or writes rows may name its [`Level`] in the query, as `consistency`.
 
-use keyquay_protocol::{Key, NodeId};
+use keyquay_node::Usage;
+use keyquay_protocol::Key;
 use serde::{Deserialize, Serialize};
 
-/// Takes a [`Block`], and gives [`Blocked`].
+/// Takes a [`Block`], and gives [`Done`].
 pub(crate) const BLOCK: &str = "/v1/admin/block";
+/// Gives [`Listed`] keys, each with when it was blocked.
+pub(crate) const BLOCKS: &str = "/v1/admin/blocks";
+/// Takes a [`SetBan`], and gives [`Done`].
+pub(crate) const BAN: &str = "/v1/admin/ban";
+/// Gives [`Listed`] bans.
+pub(crate) const BANS: &str = "/v1/admin/bans";
+/// Takes an [`Inspect`], and gives a [`keyquay_node::Inspection`].
+pub(crate) const INSPECT: &str = "/v1/admin/inspect";
+/// Gives [`Top`].
+pub(crate) const TOP: &str = "/v1/admin/top";
+/// Gives the number of tokens.
+pub(crate) const RELOAD: &str = "/v1/admin/reload";
 /// Gives lines of [`Leaving`].
 pub(crate) const LEAVE: &str = "/v1/admin/leave";
-/// Takes a [`Forget`].
+/// Takes a [`Forget`], and gives the member's whole id.
 pub(crate) const FORGET: &str = "/v1/admin/forget";
 /// Gives lines of rows between two [`Mark`]s.
 pub(crate) const EXPORT: &str = "/v1/admin/export";
@@ -40,14 +53,41 @@ pub(crate) struct Block {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Blocked {
+pub(crate) struct Done {
+    pub degraded: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Listed<T> {
+    pub items: Vec<T>,
     pub degraded: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub(crate) struct SetBan {
+    pub network: String,
+    /// Zero lifts the ban, and `None` is until then.
+    pub seconds: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Inspect {
+    pub key: Key,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Top {
+    pub usage: Usage,
+    pub silent_members: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Forget {
-    pub id: NodeId,
+    /// The first digits will do.
+    pub id: String,
     #[serde(default)]
     pub accept_loss: bool,
 }

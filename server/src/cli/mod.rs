@@ -15,6 +15,9 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use keyquay_node::{OpenError, Stopped};
+
+use crate::server::BadSetting;
 
 /// A public, shared hash table in which programs behind NAT find each other
 #[derive(Parser)]
@@ -47,12 +50,19 @@ pub fn main() -> ExitCode {
         Ok(Err(ref error)) if let Some(client::Exit(code)) = error.downcast_ref() => {
             return ExitCode::from(*code);
         }
-        Ok(Err(error)) => (format!("error: {error:#}"), ExitCode::FAILURE),
+        Ok(Err(error)) => (format!("error: {error:#}"), exit_status(&error).into()),
         Err(error) if is_help(&error) => error.exit(),
         Err(error) => (in_one_line(&error), ExitCode::from(2)),
     };
     writeln!(io::stderr(), "{complaint}").ok();
     code
+}
+
+/// 2, as for a bad flag, tells a supervisor that starting again is no use.
+fn exit_status(error: &anyhow::Error) -> u8 {
+    let lacks_a_ring = matches!(error.downcast_ref(), Some(OpenError::NoRing(_)))
+        || matches!(error.downcast_ref(), Some(Stopped::NoRing(_)));
+    if lacks_a_ring || error.is::<BadSetting>() { 2 } else { 1 }
 }
 
 fn parse() -> Result<Command, clap::Error> {

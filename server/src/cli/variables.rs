@@ -4,7 +4,7 @@ use std::env;
 
 use clap::error::ErrorKind;
 
-use super::serve::SECRET_VARIABLE;
+use super::serve::SECRET_VARIABLES;
 
 const PREFIX: &str = "KEYQUAY";
 
@@ -41,7 +41,7 @@ pub(super) fn refuse_near_misses(cli: &clap::Command, command: &str) -> Result<(
 
 fn variables_of(command: &clap::Command) -> Vec<&str> {
     let of_flags = command.get_arguments().filter_map(|arg| arg.get_env()?.to_str());
-    of_flags.chain((command.get_name() == "serve").then_some(SECRET_VARIABLE)).collect()
+    of_flags.chain(SECRET_VARIABLES.into_iter().filter(|_| command.get_name() == "serve")).collect()
 }
 
 fn meant_by<'a>(name: &str, wanted: &[&'a str]) -> Option<&'a str> {

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use keyquay_protocol::{ErrorCode, Invalid, Problem};
 
 use crate::access::Denied;
-use crate::scheduler::{MAX_STREAMS, Scarce};
+use crate::scheduler::Scarce;
 
 /// A refusal, and when it is worth trying again.
 #[derive(Debug, Clone)]
@@ -90,10 +90,10 @@ impl From<Scarce> for Failure {
             Scarce::Work => "this client's network asks for more than its share of the node's time",
             Scarce::Memory => "the node is short of memory, and this client has had its share",
             Scarce::UnsentReplies => "this client or its network has not read its earlier replies",
-            Scarce::Streams => {
-                &format!("too many streams and waits; a client may have {MAX_STREAMS}")
+            Scarce::Streams(most) => {
+                &format!("too many streams and waits; a client may have {most}")
             }
-            Scarce::Sockets => &format!("too many sockets; a client may have {MAX_STREAMS}"),
+            Scarce::Sockets(most) => &format!("too many sockets; a client may have {most}"),
         };
         Self::new(ErrorCode::RateLimited, detail)
     }

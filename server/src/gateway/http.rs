@@ -58,6 +58,10 @@ impl Session {
     /// is refused before any of it is read.
     pub(super) async fn read_body(&self, mut body: Body) -> Result<Vec<u8>, Failure> {
         self.authorized()?;
+        if self.is_compressed {
+            let detail = "the body has a Content-Encoding, such as gzip; send it uncompressed";
+            return Err(Failure::invalid(detail));
+        }
         let too_large = || {
             let detail = format!("the body is over the limit of {MAX_BODY_BYTES} bytes");
             Failure::new(ErrorCode::TooLarge, detail)

@@ -26,6 +26,7 @@ pub(crate) mod y_webrtc;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
@@ -33,7 +34,9 @@ use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use futures_util::FutureExt as _;
 use keyquay_node::Node;
+use keyquay_protocol::json::Concern;
 use keyquay_protocol::{ErrorCode, Key};
+use parking_lot::RwLock;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt as _};
@@ -53,6 +56,7 @@ pub(crate) use self::{
 };
 use crate::access::Access;
 use crate::listen::Hangup;
+use crate::resolve::Resolver;
 use crate::scheduler::Scheduler;
 use crate::server::HostPort;
 
@@ -60,7 +64,11 @@ use crate::server::HostPort;
 #[derive(Clone)]
 pub(crate) struct Gateway {
     node: Node,
-    access: Arc<Access>,
+    pub(crate) access: Arc<Access>,
+    /// What `/v1/status` says is wrong. The operator's side keeps it up to date.
+    pub(crate) concerns: Arc<RwLock<Vec<Concern>>>,
+    /// Looks up the members' public names.
+    resolver: Resolver,
     draining: CancellationToken,
     trees: Trees,
     followers: Followers,
@@ -82,6 +90,8 @@ impl Gateway {
         Self {
             node,
             access,
+            concerns: Arc::default(),
+            resolver: Resolver::new(Duration::from_secs(60)),
             draining,
             trees: Trees::default(),
             followers: Followers::default(),

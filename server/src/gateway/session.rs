@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
+use axum::http::header::CONTENT_ENCODING;
 use keyquay_node::{Caller, Consistency, Node, Page, Query};
 use keyquay_protocol::{ErrorCode, Key, Problem};
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ use super::Gateway;
 use super::failure::Failure;
 use super::observe::Finished;
 use super::pipeline::Place;
-use crate::access::Identity;
+use crate::access::{Identity, Pass};
 use crate::listen::Hangup;
 use crate::scheduler::{BYTES_PER_UNIT, Hold, Payer, Task, Turn};
 
@@ -73,6 +74,10 @@ pub(crate) struct Session {
     pub(super) identity: Identity,
     /// Why it may call nothing but probes.
     denied: Option<Problem>,
+    /// The calls on a socket need none, since they end with it.
+    _pass: Option<Pass>,
+    /// Its body has a `Content-Encoding`.
+    pub(super) is_compressed: bool,
     payer: Payer,
     hangup: Hangup,
     /// Among the other calls of its socket, if it is one of those.
@@ -90,7 +95,8 @@ struct State {
 }
 
 impl Session {
-    /// Names the client, by its token or else by its address.
+    /// Names the client, by its token or else by its address. If it is banned or its token is
+    /// revoked while the session lasts, `hangup` is used.
     pub(super) fn open(
         gateway: Arc<Gateway>,
         peer: SocketAddr,
@@ -98,16 +104,20 @@ impl Session {
         headers: &HeaderMap,
         token: Option<&str>,
     ) -> Self {
-        let (identity, denied) = match gateway.access.identify(peer.ip(), headers, token) {
-            Ok(identity) => (identity, None),
-            Err(denied) => (Identity::of_address(peer.ip()), Some(denied.problem)),
-        };
+        let (identity, pass) = gateway.access.admit((peer.ip(), &hangup), headers, token);
+        let encoding = headers.get(CONTENT_ENCODING).and_then(|name| name.to_str().ok());
+        let is_compressed = encoding.is_some_and(|name| {
+            let name = name.to_ascii_lowercase();
+            ["gzip", "deflate", "br", "zstd", "compress"].iter().any(|known| name.contains(known))
+        });
         let payer = Payer::from(&identity.client);
         Self {
             gateway,
             peer,
             identity,
-            denied,
+            denied: pass.as_ref().err().cloned(),
+            _pass: pass.ok(),
+            is_compressed,
             payer,
             hangup,
             place: None,
@@ -123,6 +133,8 @@ impl Session {
             peer: self.peer,
             identity: self.identity.clone(),
             denied: None,
+            _pass: None,
+            is_compressed: false,
             payer: self.payer.clone(),
             hangup: Hangup::Call(Arc::new(move || to_cut_off.cut_off())),
             place: Some(Arc::clone(place)),
@@ -189,7 +201,7 @@ impl Session {
 
     async fn admit(&self, cost: Cost) -> Result<(), Failure> {
         if cost != Cost::Free {
-            // A bad token takes a turn, but none of the rate limit, which may be a whole proxy's.
+            // A bad token takes a turn, but none of the rate limit, which its neighbours share.
             if self.denied.is_some() {
                 self.take_turn(Cost::SMALL).await?;
             }

@@ -17,6 +17,8 @@ pub(crate) struct Tally {
     answered: AtomicU64,
     refused: AtomicU64,
     failed: AtomicU64,
+    stored: AtomicU64,
+    no_room: AtomicU64,
     latencies: [AtomicU64; BUCKETS],
 }
 
@@ -28,13 +30,23 @@ pub(crate) struct Calls {
     pub(crate) refused: u64,
     /// Failed for want of replicas.
     pub(crate) failed: u64,
+    /// Of the puts, those that were stored, and those turned away for want of room.
+    pub(crate) stored: u64,
+    pub(crate) no_room: u64,
     latencies: [u64; BUCKETS],
 }
 
 impl Tally {
     pub(super) fn new() -> Self {
-        let (answered, refused, failed) = Default::default();
-        Self { answered, refused, failed, latencies: [const { AtomicU64::new(0) }; BUCKETS] }
+        let (answered, refused, failed, stored, no_room) = Default::default();
+        Self {
+            answered,
+            refused,
+            failed,
+            stored,
+            no_room,
+            latencies: [const { AtomicU64::new(0) }; BUCKETS],
+        }
     }
 
     pub(super) fn add(&self, operation: &str, error: Option<ErrorCode>, elapsed: Duration) {
@@ -48,6 +60,13 @@ impl Tally {
             _ => &self.answered,
         };
         count.fetch_add(1, Relaxed);
+        let is_put =
+            operation.starts_with("put") || matches!(operation, "replace" | "join" | "claim");
+        match error {
+            None if is_put => _ = self.stored.fetch_add(1, Relaxed),
+            Some(ErrorCode::OverCapacity) => _ = self.no_room.fetch_add(1, Relaxed),
+            _ => {}
+        }
         if operation != "wait" {
             let doublings = (elapsed.as_secs_f32() * 1e6).log2();
             let bucket = (doublings * BUCKETS_PER_DOUBLING as f32) as usize;
@@ -62,6 +81,8 @@ impl Tally {
             answered: take(&self.answered),
             refused: take(&self.refused),
             failed: take(&self.failed),
+            stored: take(&self.stored),
+            no_room: take(&self.no_room),
             latencies: self.latencies.each_ref().map(take),
         }
     }

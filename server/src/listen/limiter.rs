@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::Hangup;
 use super::limits::Limits;
-use crate::access::Access;
+use crate::access::{Access, AccessConfig};
 use crate::scheduler;
 
 /// How many of the networks with the most connections, and of their clients, are searched.
@@ -70,6 +70,11 @@ impl ConnectionLimiter {
         Self::with_limits(access, Limits::for_this_process(most))
     }
 
+    /// For the admin listener, so that a crowd at the public door cannot shut the operator out.
+    pub(crate) fn for_operator() -> Arc<Self> {
+        Self::with_limits(Access::new(AccessConfig::default()), Limits::for_operator())
+    }
+
     pub(super) fn with_limits(access: Arc<Access>, limits: Limits) -> Arc<Self> {
         let (connections, sockets, next_serial) = Default::default();
         Arc::new(Self { access, limits, connections, sockets, next_serial })
@@ -101,8 +106,9 @@ impl ConnectionLimiter {
         let Self { connections, sockets, limits, .. } = &**self;
         let mut networks = connections.networks.lock();
         let own = networks.of(&new.client);
-        let is_at_own_cap = own.is_some_and(|own| own.len() >= limits.connections_per_client);
-        let making_way = if is_at_own_cap && !new.is_proxy {
+        let held = own.map_or(0, Count::count);
+        let is_at_own_cap = held >= limits.connections_per_client && !new.is_proxy;
+        let making_way = if is_at_own_cap && !self.access.has_token_for_more(peer, held) {
             Some(Arc::clone(spare(own?, false)?))
         } else if self.is_full() {
             let only_lacks_descriptors = networks.count < limits.connections;

@@ -46,6 +46,12 @@ impl Limits {
         Self::for_descriptors(descriptors, most_connections)
     }
 
+    /// An import may come over a slow link, and an export be read through a pager.
+    pub(super) fn for_operator() -> Self {
+        let (body, write_stall) = (Duration::from_secs(600), Duration::from_secs(3600));
+        Self { body, write_stall, ..Self::for_this_process(256) }
+    }
+
     pub(super) fn for_descriptors(descriptors: u64, most_connections: usize) -> Self {
         let reserved = (descriptors / 4).min(MAX_RESERVED_DESCRIPTORS);
         Self {

@@ -5,12 +5,12 @@
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::http::{Uri, header};
-use axum::response::Redirect;
+use axum::http::{HeaderName, StatusCode, Uri, header};
+use axum::response::{IntoResponse as _, Redirect, Response};
 use axum::routing::{MethodRouter, get};
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
-    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'self'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 const HTML: &str = "text/html; charset=utf-8";
@@ -43,6 +43,14 @@ async fn without_the_slash(uri: Uri) -> Redirect {
     Redirect::permanent(&format!("../dashboard{query}"))
 }
 
+/// What a browser gets in place of a page, if it shows no token or one that `is_wrong`.
+pub(crate) fn ask_for_token(is_wrong: bool) -> Response {
+    let page = include_str!("token.html");
+    let page = if is_wrong { page.to_owned() } else { page.replace(r#"role="alert""#, "hidden") };
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], headers(HTML), page)
+        .into_response()
+}
+
 /// What the pages load. A browser sends no token for these, and they are the same on every node.
 pub(crate) fn assets() -> Router {
     macro_rules! assets {
@@ -59,7 +67,6 @@ pub(crate) fn assets() -> Router {
         "dashboard.js": SCRIPT,
         "dom.js": SCRIPT,
         "format.js": SCRIPT,
-        "health.js": SCRIPT,
         "home-code.js": SCRIPT,
         "home-examples.js": SCRIPT,
         "home-keys.css": CSS,
@@ -69,7 +76,10 @@ pub(crate) fn assets() -> Router {
         "home.css": CSS,
         "home.js": SCRIPT,
         "icon.svg": "image/svg+xml",
+        "members.js": SCRIPT,
         "ring.js": SCRIPT,
+        "token.css": CSS,
+        "update.js": SCRIPT,
     };
     assets.route("/keyquay.js", client())
 }
@@ -86,7 +96,11 @@ fn client() -> MethodRouter {
 }
 
 fn file(content_type: &'static str, content: impl Into<Bytes>) -> MethodRouter {
-    let headers = [
+    get((headers(content_type), content.into()))
+}
+
+fn headers(content_type: &'static str) -> [(HeaderName, &'static str); 5] {
+    [
         (header::CONTENT_TYPE, content_type),
         (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -94,6 +108,5 @@ fn file(content_type: &'static str, content: impl Into<Bytes>) -> MethodRouter {
         (header::REFERRER_POLICY, "no-referrer"),
         // So that an upgrade cannot pair a new page with an old script.
         (header::CACHE_CONTROL, "no-cache"),
-    ];
-    get((headers, content.into()))
+    ]
 }

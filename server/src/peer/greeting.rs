@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use keyquay_protocol::{NodeId, Ttl};
+use keyquay_protocol::NodeId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
@@ -28,7 +28,6 @@ pub(super) const VERSION: u16 = 2;
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Terms {
     pub(crate) replicas: usize,
-    pub(crate) max_ttl: Ttl,
 }
 
 /// One run of one node. Two with the same id are a restart, or a copied data directory.
@@ -65,8 +64,6 @@ impl Hello {
         let misses = |from: &Self, to: &Self| from.calling.is_some_and(|id| id != to.identity.id);
         if theirs.replicas != ours.replicas {
             Err(Refusal::Replicas { theirs: theirs.replicas, ours: ours.replicas }.into())
-        } else if theirs.max_ttl != ours.max_ttl {
-            Err(Refusal::MaxTtl { theirs: theirs.max_ttl, ours: ours.max_ttl }.into())
         } else if other.identity.id == self.identity.id && other.identity != self.identity {
             Err(Refusal::Twin.into())
         } else if misses(self, &other) || misses(&other, self) {

@@ -109,6 +109,10 @@ impl Transport for Alone {
     fn discover(&self, _: &str) -> BoxFuture<'static, Result<Vec<NodeId>, Unreachable>> {
         future::err(Unreachable).boxed()
     }
+
+    fn refusal(&self) -> Option<String> {
+        Some("this node was started without --peer-listen, which a member needs".to_owned())
+    }
 }
 
 #[cfg(test)]

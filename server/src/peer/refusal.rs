@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use keyquay_protocol::{NodeId, Ttl};
+use keyquay_protocol::NodeId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -27,8 +27,6 @@ pub(super) enum Refusal {
     Version { theirs: u16, ours: u16 },
     #[error("it has --replicas {theirs}, and this node {ours}")]
     Replicas { theirs: usize, ours: usize },
-    #[error("it has --max-ttl {theirs}, and this node {ours}")]
-    MaxTtl { theirs: Ttl, ours: Ttl },
     #[error("it has this node's id, so one of the two runs on a copied data directory")]
     Twin,
     #[error("another running node has its id, {0}, so it runs on a copied data directory")]

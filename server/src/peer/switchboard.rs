@@ -1,7 +1,7 @@
 //! Makes and takes connections, and decides which of them become links.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, future};
 use keyquay_protocol::NodeId;
-use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -20,10 +20,10 @@ use super::links::{Job, Links};
 use super::refusal::{Failure, RefusalLog};
 use super::tls::{ClusterSecret, Tls};
 use super::{Endpoint, connection};
+use crate::resolve::Resolver;
 
 /// Time for TCP to try twice. It waits ever longer after that, where a new dial starts afresh.
 const CONNECT_TIME: Duration = Duration::from_secs(2);
-const RESOLVE_TIME: Duration = Duration::from_secs(10);
 
 /// How long a node has to show that it still runs, when another arrives with its id.
 const ORIGINAL_TIME: Duration = Duration::from_secs(2);
@@ -47,12 +47,13 @@ struct Exchange<E: Endpoint> {
     tls: Tls,
     hello: Hello,
     refusals: RefusalLog,
+    resolver: Resolver,
 }
 
 impl<E: Endpoint> Switchboard<E> {
     /// The queues to all the members may take `queue_bytes` between them.
     pub(crate) fn new(
-        secret: &ClusterSecret,
+        (secret, other_secret): (&ClusterSecret, Option<&ClusterSecret>),
         terms: Terms,
         queue_bytes: usize,
     ) -> anyhow::Result<Self> {
@@ -60,7 +61,7 @@ impl<E: Endpoint> Switchboard<E> {
         Ok(Self {
             links: Arc::new(Links::new(sender, queue_bytes)),
             jobs,
-            tls: Tls::new(secret)?,
+            tls: Tls::new(secret, other_secret)?,
             terms,
         })
     }
@@ -73,8 +74,8 @@ impl<E: Endpoint> Switchboard<E> {
     pub(crate) async fn run(self, endpoint: E, listener: TcpListener) {
         let Self { links, mut jobs, tls, terms } = self;
         let hello = Hello::new(endpoint.id(), terms);
-        let exchange =
-            Arc::new(Exchange { endpoint, links, tls, hello, refusals: RefusalLog::new() });
+        let (refusals, resolver) = (RefusalLog::new(), Resolver::new(Duration::ZERO));
+        let exchange = Arc::new(Exchange { endpoint, links, tls, hello, refusals, resolver });
         let (mut tasks, mut greetings) = (JoinSet::new(), JoinSet::new());
         let mut strangers = VecDeque::<AbortHandle>::new();
         loop {
@@ -161,7 +162,7 @@ impl<E: Endpoint> Exchange<E> {
 
     /// Dials all that `address` stands for at once, and keeps the first at which `member` answers.
     async fn reach(&self, member: NodeId, address: &str) -> Result<Greeted, Failure> {
-        let sockets = resolve(address).await?;
+        let sockets = self.resolver.resolve(address).await;
         let dials = sockets.into_iter().map(|socket| async move {
             self.dial(socket, Some(member)).await.map(|greeted| (greeted, socket))
         });
@@ -180,7 +181,7 @@ impl<E: Endpoint> Exchange<E> {
     }
 
     async fn who_is_at(&self, address: &str) -> Vec<Identity> {
-        let sockets = resolve(address).await.unwrap_or_default();
+        let sockets = self.resolver.resolve(address).await;
         let dials =
             future::join_all(sockets.into_iter().map(|socket| self.dial(socket, None))).await;
         dials
@@ -224,11 +225,4 @@ impl<E: Endpoint> Exchange<E> {
         };
         self.who_is_at(&address).await.iter().any(|who| who.id == newcomer.id && *who != newcomer)
     }
-}
-
-async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
-    let found = within(RESOLVE_TIME, lookup_host(address)).await;
-    found.map(Iterator::collect).inspect_err(|error| {
-        tracing::debug!(address, %error, "cannot resolve a peer's address");
-    })
 }

@@ -79,14 +79,23 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub(super) fn new(secret: &ClusterSecret) -> anyhow::Result<Self> {
+    /// Proves that it knows `secret`, and accepts those who know that or the `other`.
+    pub(super) fn new(
+        secret: &ClusterSecret,
+        other: Option<&ClusterSecret>,
+    ) -> anyhow::Result<Self> {
         let authority = secret.authority().context("cannot derive the ring's certificate")?;
         let key = KeyPair::generate_for(&rcgen::PKCS_ED25519)?;
-        let certificate = CertificateParams::new([MEMBER_NAME.to_owned()])?;
+        let mut certificate = CertificateParams::new([MEMBER_NAME.to_owned()])?;
+        // A machine that boots without its time must get far enough to learn that from its peers.
+        certificate.not_before = rcgen::date_time_ymd(1970, 1, 1);
         let chain = vec![certificate.signed_by(&key, &authority)?.der().clone()];
         let key = PrivateKeyDer::from(key);
         let mut roots = RootCertStore::empty();
         roots.add(authority.der().clone())?;
+        if let Some(other) = other {
+            roots.add(other.authority()?.der().clone())?;
+        }
 
         #[allow(deprecated, reason = "it lacks post-quantum key exchange, but is quick to build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());

@@ -22,8 +22,9 @@ pub(crate) enum Scarce {
     Work,
     Memory,
     UnsentReplies,
-    Streams,
-    Sockets,
+    /// These two come with the most that the client may have.
+    Streams(usize),
+    Sockets(usize),
 }
 
 /// Who is charged.

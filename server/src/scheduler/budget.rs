@@ -25,8 +25,13 @@ impl Budget {
 
     /// The default: a quarter of the memory that this process may use.
     pub(crate) fn for_this_process() -> Self {
-        let quarter = memory_limit(Path::new("/")).map_or(u64::MAX, |bytes| bytes / 4);
+        let quarter = Self::limit_of_this_process().map_or(u64::MAX, |bytes| bytes / 4);
         Self::new(quarter.min(MAX_DEFAULT_BYTES))
+    }
+
+    /// The memory that this process may use, if that can be told.
+    pub(crate) fn limit_of_this_process() -> Option<u64> {
+        memory_limit(Path::new("/"))
     }
 
     pub(crate) fn bytes(self) -> usize {

@@ -27,13 +27,10 @@ use self::accounts::{Accounts, Usage};
 pub(crate) use self::accounts::{Payer, Scarce};
 pub(crate) use self::budget::Budget;
 use self::holds::{Held, Holds};
-pub(crate) use self::report::{HeaviestNetworks, Load};
+pub(crate) use self::report::Load;
 pub(crate) use self::turns::{BYTES_PER_UNIT, Task};
 use self::turns::{Grant, Turns};
 use crate::listen::Hangup;
-
-/// The most streams and waits that one client may have open, and likewise the most sockets.
-pub(crate) const MAX_STREAMS: usize = 1024;
 
 /// The longest that a call waits for its turn.
 const MAX_QUEUE_TIME: Duration = Duration::from_secs(10);
@@ -321,10 +318,11 @@ impl Hold {
         holds.insert(accounts, &self.payer, id, held, self.hangup.clone());
         let can_be_refused = (!matches!(held, Held::Reply { .. })).then_some(&self.payer);
         let Usage { streams, sockets, .. } = accounts.of(&self.payer).account.usage;
-        let scarce = if streams > MAX_STREAMS {
-            Scarce::Streams
-        } else if sockets > MAX_STREAMS {
-            Scarce::Sockets
+        let most = self.payer.client.most_watches();
+        let scarce = if streams > most {
+            Scarce::Streams(most)
+        } else if sockets > most {
+            Scarce::Sockets(most)
         } else if self.scheduler.make_room(&mut state, can_be_refused) {
             return Ok(());
         } else {

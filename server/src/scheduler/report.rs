@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
 
+use keyquay_node::{Ranking, User};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -27,23 +28,12 @@ pub(crate) struct Load {
     pub(crate) cut_off: u64,
 }
 
-/// One network's use of one resource.
-#[derive(Debug, Serialize)]
-pub(crate) struct User {
-    /// The client in it that uses the most.
-    pub(crate) client: String,
-    /// How many more of its clients are known.
-    pub(crate) neighbours: usize,
-    /// The network's part of what all have used.
-    pub(crate) share: f64,
-}
-
-/// The networks that use the most, heaviest first.
-#[derive(Debug, Serialize)]
+/// The networks that use the most, each named by the client in it that does.
+#[derive(Debug)]
 pub(crate) struct HeaviestNetworks {
     /// In the last few seconds.
-    pub(crate) work: Vec<User>,
-    pub(crate) memory: Vec<User>,
+    pub(crate) work: Ranking,
+    pub(crate) memory: Ranking,
 }
 
 impl Load {
@@ -80,7 +70,7 @@ impl HeaviestNetworks {
     /// Shows the heaviest user of each resource, and who that is if it `may_be_named`.
     pub(crate) fn register(&self, registry: &mut Registry, may_be_named: bool) {
         let shares = Family::<_, Gauge<f64, AtomicU64>>::default();
-        for (resource, users) in [("time", &self.work), ("memory", &self.memory)] {
+        for (resource, Ranking { users, .. }) in [("time", &self.work), ("memory", &self.memory)] {
             if let Some(User { client, share, .. }) = users.first() {
                 let client = if may_be_named { client.clone() } else { String::new() };
                 shares
@@ -112,6 +102,13 @@ impl Scheduler {
         }
     }
 
+    /// The part that is in use of what connections and holds may take.
+    pub(crate) fn fullness(&self) -> f64 {
+        let connection_bytes = Budget::of_connections(self.connections.count());
+        (connection_bytes + self.state.lock().holds.bytes()) as f64
+            / self.budget.for_holds(0) as f64
+    }
+
     pub(crate) fn heaviest(&self, count: usize) -> HeaviestNetworks {
         let accounts = &mut self.state.lock().accounts;
         accounts.age(Instant::now());
@@ -123,11 +120,11 @@ impl Scheduler {
             let user = |network: &Network| {
                 let clients = network.clients.iter();
                 let (client, _) = clients.max_by_key(|(_, it)| amount(it.usage, it.recent_work))?;
-                let (neighbours, share) =
-                    (network.clients.len() - 1, of(network) as f64 / total as f64);
-                Some(User { client: client.to_string(), neighbours, share })
+                let share = of(network) as f64 / total as f64;
+                Some(User { client: client.to_string(), share, refused: 0 })
             };
-            networks.into_iter().take(count).filter_map(user).collect()
+            let users = networks.into_iter().take(count).filter_map(user).collect();
+            Ranking { total: total as f64, users }
         };
         HeaviestNetworks {
             work: rank(|_, recent_work| recent_work),

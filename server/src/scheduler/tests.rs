@@ -169,7 +169,7 @@ async fn when_memory_is_short_the_heaviest_network_is_refused_or_cut_off() {
     assert!(!modest_task.is_finished());
     let Load { held_bytes, cut_off, refused_for_memory, .. } = scheduler.load();
     assert_eq!((held_bytes, cut_off, refused_for_memory), (9 * MIB, 1, 1));
-    let heaviest = &scheduler.heaviest(1).memory[0];
+    let heaviest = &scheduler.heaviest(1).memory.users[0];
     assert!(heaviest.client.starts_with("10.0.1.") && heaviest.share == 5.0 / 9.0);
 }
 

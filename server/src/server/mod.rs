@@ -18,8 +18,8 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::{Access, AccessConfig};
-use crate::admin::{Admin, AdminToken};
+use crate::access::Access;
+use crate::admin::{Admin, AdminToken, enforce_bans};
 use crate::gateway::stun::StunSocket;
 use crate::gateway::{Gateway, Library};
 use crate::listen::{ConnectionLimiter, serve_http, serve_tcp};
@@ -30,17 +30,19 @@ use crate::storage::{SledStore, StorageConfig};
 pub use embedded::Server;
 pub(crate) use port::HostPort;
 use port::Port;
-pub(crate) use settings::{PeerSettings, Settings};
+pub(crate) use settings::{BadSetting, PeerSettings, Settings};
 
 /// How long a stopping node waits for its peers to hear its goodbye.
 const FAREWELL_TIME: Duration = Duration::from_secs(2);
 
-const OPERATOR_CONNECTIONS: usize = 256;
+/// How long a starting node waits to learn the bans, before it serves with those that it has.
+const BANS_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Running {
     /// What is served where, the public HTTP listener first.
     addresses: Vec<(&'static str, SocketAddr)>,
     node: Node,
+    access: Arc<Access>,
     store: Arc<SledStore>,
     /// The node's background work.
     upkeep: JoinHandle<Result<(), Stopped>>,
@@ -130,6 +132,7 @@ impl Running {
                 }
             }),
             node,
+            access: Access::new(settings.access),
             store,
             ring,
             listeners: JoinSet::new(),
@@ -138,26 +141,20 @@ impl Running {
             closing: CancellationToken::new(),
         };
         let operator = operator.map(|listener| (listener, settings.admin_token));
-        running.open_gateways(
-            Access::new(settings.access),
-            settings.budget,
-            http,
-            sunrpc,
-            operator,
-            others,
-        );
+        timeout(BANS_TIME, enforce_bans(&running.node, &running.access)).await.ok();
+        running.open_gateways(settings.budget, http, sunrpc, operator, others);
         Ok(running)
     }
 
     fn open_gateways(
         &mut self,
-        access: Arc<Access>,
         budget: Budget,
         http: TcpListener,
         sunrpc: Option<TcpListener>,
         operator: Option<(TcpListener, Option<AdminToken>)>,
         others: Others,
     ) {
+        let access = self.access();
         let limiter = ConnectionLimiter::new(access.clone(), budget.connections());
         let cores = tokio::runtime::Handle::current().metrics().num_workers();
         let scheduler = Scheduler::new(budget, cores, limiter.clone());
@@ -169,6 +166,8 @@ impl Running {
         let (node, left, closing) = (self.node.clone(), self.left.clone(), self.closing.clone());
         let admin = Admin::new(node, gateway.clone(), limiter.clone(), left, closing);
         self.listeners.spawn(admin.clone().keep_history());
+        self.listeners.spawn(admin.clone().watch_health());
+        self.listeners.spawn(admin.clone().follow_bans());
         self.listeners.spawn(gateway.clone().charge_watchers(self.closing.clone()));
 
         let extra = match operator {
@@ -192,10 +191,7 @@ impl Running {
             ));
         }
         if let Some((listener, token)) = operator {
-            // A limiter of its own, so that a crowd at the public door cannot shut the operator out.
-            let limiter =
-                ConnectionLimiter::new(Access::new(AccessConfig::default()), OPERATOR_CONNECTIONS);
-            let closing = self.closing.clone();
+            let (limiter, closing) = (ConnectionLimiter::for_operator(), self.closing.clone());
             self.listeners.spawn(serve_http(
                 listener,
                 limiter,
@@ -207,6 +203,10 @@ impl Running {
 
     pub(crate) fn node(&self) -> &Node {
         &self.node
+    }
+
+    pub(crate) fn access(&self) -> Arc<Access> {
+        Arc::clone(&self.access)
     }
 
     pub(crate) fn addresses(&self) -> &[(&'static str, SocketAddr)] {
@@ -286,8 +286,11 @@ fn prepare_ring(
     config: &mut keyquay_node::Config,
 ) -> anyhow::Result<(Switchboard<Node>, Port)> {
     let port = Port::bind("--peer-listen", &peers.listen)?;
-    config.peer_address = Some(port.advertised(peers.advertise.as_ref())?);
+    config.peer_address = Some(port.advertised(peers.advertise.as_ref()).map_err(BadSetting)?);
     config.seeds = peers.join.iter().map(ToString::to_string).collect();
-    let terms = Terms { replicas: config.replicas, max_ttl: config.max_ttl };
-    Ok((Switchboard::new(&peers.secret, terms, budget.for_peers())?, port))
+    let terms = Terms { replicas: config.replicas };
+    Ok((
+        Switchboard::new((&peers.secret, peers.other_secret.as_ref()), terms, budget.for_peers())?,
+        port,
+    ))
 }

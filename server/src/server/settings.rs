@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use keyquay_node::Config;
 
 use super::HostPort;
@@ -38,4 +39,33 @@ pub(crate) struct PeerSettings {
     pub(crate) advertise: Option<HostPort>,
     pub(crate) join: Vec<HostPort>,
     pub(crate) secret: ClusterSecret,
+    /// Accepted from others, and never shown to them.
+    pub(crate) other_secret: Option<ClusterSecret>,
+}
+
+/// Why no node could run with these settings, however often it were started.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub(crate) struct BadSetting(pub(crate) anyhow::Error);
+
+impl Settings {
+    pub(crate) fn warn_if_short_of_memory(&self) {
+        let most = self.most_memory_bytes();
+        if let Some(limit) = Budget::limit_of_this_process().filter(|limit| *limit < most) {
+            tracing::warn!(
+                "these settings can take {} of memory, and this machine or container has {}, so \
+                 clients could have the node killed; lower --capacity, of which it can take five \
+                 times, or --request-memory",
+                ByteSize(most),
+                ByteSize(limit),
+            );
+        }
+    }
+
+    /// The formula of docs/limits.md. The seeds stand for the members, who are not known yet.
+    fn most_memory_bytes(&self) -> u64 {
+        let members = self.peers.as_ref().map_or(0, |peers| peers.join.len()).max(1) as u64;
+        let buffers = self.budget.bytes() as u64 + self.cache_bytes;
+        2 * buffers + 5 * self.node.capacity_bytes + ((64 + members) << 20)
+    }
 }

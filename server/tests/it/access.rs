@@ -1,9 +1,10 @@
 //! Who a node takes its callers for: proxies, tokens and the rate limit.
 
 use reqwest::Method;
+use rustix::process::Signal;
 use tempfile::NamedTempFile;
 
-use crate::harness::{Answer, Process, keyquay};
+use crate::harness::{Answer, Events, Process, keyquay};
 
 const TOKEN: &str = "4f1c0d6e9b2a47c38e5d1f0a6b7c9d2e";
 
@@ -54,6 +55,56 @@ async fn a_private_service_serves_only_the_holders_of_its_tokens() {
         assert_eq!(Answer::to(served).await.status, 200);
     }
     assert!(!node.log().contains(&TOKEN[1..]));
+}
+
+#[tokio::test]
+async fn tokens_are_read_again_a_revoked_ones_streams_end_and_a_bad_file_changes_nothing() {
+    let other = TOKEN.to_uppercase();
+    let file = tokens_file(&format!("lab {TOKEN}\nlab {other}"));
+    let flags = ["--tokens-file", file.path().to_str().unwrap(), "--require-token"];
+    let mut node = Process::new(&flags).with_admin_port();
+    node.restart().await;
+    let status =
+        async |token: &str| node.get(&format!("/v1/keys/k?access_token={token}")).await.status;
+    let revoked = Events::of(&node, &format!("k?access_token={TOKEN}")).await;
+    let mut kept = Events::of(&node, &format!("k?access_token={other}")).await;
+
+    std::fs::write(&file, format!("lab {other}")).unwrap();
+    node.signal(Signal::HUP);
+    revoked.is_cut_off().await;
+    assert_eq!(status(TOKEN).await, 401);
+    node.fill(&format!("k?access_token={other}"), &["v"]).await;
+    assert_eq!([kept.next().await, kept.next().await], ["ready", "put v"]);
+
+    let reload =
+        || keyquay().args(["admin", "reload", "--admin", &node.admin_url()]).output().unwrap();
+    std::fs::write(&file, format!("lab {TOKEN}\n{other}")).unwrap();
+    node.signal(Signal::HUP);
+    node.logs("line 2: expected NAME TOKEN").await;
+    assert!(String::from_utf8(reload().stderr).unwrap().contains("the old tokens stay"));
+    assert_eq!([status(TOKEN).await, status(&other).await], [401, 200]);
+    assert!(node.admin().get("/metrics").await.text.contains(r#""tokens_not_reloaded"} 1"#));
+
+    std::fs::write(&file, format!("lab {TOKEN}")).unwrap();
+    assert!(reload().status.success());
+    assert_eq!([status(TOKEN).await, status(&other).await], [200, 401]);
+    assert!(!node.log().contains(TOKEN) && !node.log().contains(&other));
+}
+
+#[tokio::test]
+async fn a_token_may_have_more_watches_than_an_address_and_sighup_needs_no_tokens_file() {
+    let file = tokens_file(&format!("office {TOKEN} watches=130"));
+    let node = Process::start(&["--tokens-file", file.path().to_str().unwrap()]).await;
+    let (key, mut watches) = (format!("k?access_token={TOKEN}"), Vec::new());
+    for _ in 0..130 {
+        watches.push(Events::of(&node, &key).await);
+    }
+    node.get(&format!("/v1/watch/{key}")).await.refused(429, "rate_limited", "may have 130");
+
+    let open = Process::start(&[]).await;
+    open.signal(Signal::HUP);
+    open.logs("no --tokens-file").await;
+    assert!(open.is_ready().await);
 }
 
 #[test]

@@ -36,11 +36,6 @@ async fn a_node_with_another_secret_or_other_terms_is_refused_and_both_logs_say_
             "it has --replicas 3, and this node 5",
             "it has --replicas 5, and this node 3",
         ),
-        (
-            joining(&ring[0], &["--max-ttl", "1h"]),
-            "it has --max-ttl 7days, and this node 1h",
-            "it has --max-ttl 1h, and this node 7days",
-        ),
     ] {
         node.spawn();
         node.logs(says).await;
@@ -48,6 +43,21 @@ async fn a_node_with_another_secret_or_other_terms_is_refused_and_both_logs_say_
     }
     assert_eq!(ring[0].status().await.unwrap()["members"], 1);
     assert!(!ring[0].log().contains(CLUSTER_SECRET));
+}
+
+#[tokio::test]
+async fn two_secrets_get_on_only_if_each_end_accepts_the_others() {
+    let new_secret = CLUSTER_SECRET.to_uppercase();
+    let mut ring = Ring::start(1, &[]).await;
+    let mut changed = joining(&ring[0], &[]);
+    changed.command().env("KEYQUAY_CLUSTER_SECRET", &new_secret);
+    changed.command().env("KEYQUAY_OTHER_CLUSTER_SECRET", CLUSTER_SECRET);
+    changed.spawn();
+    ring[0].logs("another cluster secret").await;
+
+    ring[0].command().env("KEYQUAY_OTHER_CLUSTER_SECRET", &new_secret);
+    ring[0].restart().await;
+    sees_members(&ring[0], 2).await;
 }
 
 #[tokio::test]

@@ -23,12 +23,38 @@ fn assert_refused(flags: &[&str], cause: &str) {
 }
 
 #[test]
+fn a_setting_that_can_never_work_exits_with_2_so_that_systemd_gives_up() {
+    for flags in [
+        "--join 127.0.0.1:1 --capacity 1MiB --burst 2MiB",
+        "--join 127.0.0.1:1 --tokens-file missing",
+        "--join 127.0.0.1:1 --cluster-secret-file /dev/null",
+        "--join 127.0.0.1:1 --peer-listen 0.0.0.0:0",
+        "--join 127.0.0.1:1 --capacity 8KiB",
+        "--replicas 3",
+    ] {
+        let mut node = Process::new(&Vec::from_iter(flags.split(' '))).with_peer_port();
+        node.spawn();
+        assert_eq!(node.wait().code(), Some(2), "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn settings_that_could_take_more_memory_than_there_is_are_warned_of() {
+    let small = Process::start(&["--capacity", "1MiB", "--request-memory", "16MiB"]).await;
+    let large = Process::start(&["--capacity", "1MiB", "--request-memory", "100TiB"]).await;
+    large.logs("can take 200.0 TiB of memory").await;
+    assert!(!small.log().contains("of memory"));
+}
+
+#[test]
 fn a_bad_flag_gets_one_line_that_names_it() {
     for (flags, cause) in [
         ("--capacty 1GiB", "a similar argument exists: '--capacity'"),
         ("--capacity lots", "'--capacity <SIZE>': must be a size"),
         ("--capacity 0", "at least 8KiB"),
         ("--capacity 1MiB --burst 2MiB", "--burst is more than --capacity"),
+        ("--capacity 8KiB --peer-listen 127.0.0.1:0", "at least 24.0 KiB in a ring"),
+        ("--other-cluster-secret-file missing", "a cluster secret needs --peer-listen"),
         ("--max-ttl 0", "--max-ttl"),
         ("--max-ttl 1M", "M might mean months"),
         ("--replace-after 1M", "M might mean months"),
@@ -131,7 +157,7 @@ async fn variables_are_read_in_any_case_with_stray_space_and_flags_override_them
         ("KEYQUAY_CAPACITY", " 2 mib\r"),
         ("KEYQUAY_MAX_TTL", "1d"),
         ("KEYQUAY_TRUSTED_PROXY", "10.0.0.0/8, 127.0.0.1,\r"),
-        ("KEYQUAY_PUBLIC_URL", "HTTPS://DHT.example.org/\r"),
+        ("KEYQUAY_PUBLIC_URL", "HTTPS://LocalHost/\r"),
         ("KEYQUAY_REQUIRE_TOKEN", "No\r"),
         ("KEYQUAY_RATE_LIMIT", "OFF"),
         ("KEYQUAY_LOG_FORMAT", "Text\r"),
@@ -151,7 +177,7 @@ async fn variables_are_read_in_any_case_with_stray_space_and_flags_override_them
     let whoami = get("/v1/whoami").await.ok();
     assert_eq!(whoami["ip"], "192.0.2.7");
     let servers = get("/servers.txt").await.text;
-    assert!(servers.contains("dht.example.org"), "{servers}");
+    assert!(servers.contains("\tlocalhost\n"), "{servers}");
 }
 
 #[tokio::test]

@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use super::occupancy::Occupancy;
 use super::queue::{FairQueue, Ticket};
-use super::shares::ClientShare;
 use super::terms::{Budget, Demand, Refusal, byte_seconds};
-use crate::model::Client;
-use crate::model::Timestamp;
+use crate::model::{Client, Ranking, Timestamp};
 
 /// `Retry-After` counts whole seconds, and zero would invite a tight loop.
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
@@ -70,7 +68,7 @@ impl<W> Allocator<W> {
         self.queue.len()
     }
 
-    pub(super) fn heaviest(&self, most: usize, now: Timestamp) -> Vec<ClientShare> {
+    pub(super) fn heaviest(&self, most: usize, now: Timestamp) -> Ranking {
         self.queue.heaviest(most, now)
     }
 

@@ -16,6 +16,5 @@ mod terms;
 mod tests;
 mod turns;
 
-pub use shares::ClientShare;
 pub(crate) use shell::{Admission, Reservation};
 pub(crate) use terms::{Budget, Demand};

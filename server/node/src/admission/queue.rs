@@ -8,11 +8,10 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::shares::{self, ClientShare, Usage};
+use super::shares::{self, Usage};
 use super::terms::Commitment;
 use super::turns::{Flow, Turns};
-use crate::model::Timestamp;
-use crate::model::{Client, Name, Network};
+use crate::model::{Client, Name, Network, Ranking, Timestamp};
 
 pub(super) const MAX_CLIENTS: usize = 16_384;
 pub(super) const MAX_WAITING: usize = 4096;
@@ -164,7 +163,7 @@ impl<P> FairQueue<P> {
         (own + more).saturating_mul(rivals as Commitment) / Commitment::from(client.weight())
     }
 
-    pub(super) fn heaviest(&self, most: usize, now: Timestamp) -> Vec<ClientShare> {
+    pub(super) fn heaviest(&self, most: usize, now: Timestamp) -> Ranking {
         shares::heaviest(self.clients.iter().map(|(name, state)| (name, &state.usage)), most, now)
     }
 

@@ -3,23 +3,10 @@
 use std::time::Duration;
 
 use super::terms::{Commitment, byte_seconds};
-use crate::model::Name;
-use crate::model::Timestamp;
+use crate::model::{Name, Ranking, Timestamp, User};
 
 /// A put counts half as much once it is this old.
 const HALF_LIFE: Duration = Duration::from_secs(300);
-
-/// One client's part in what a node has lately accepted.
-#[derive(Debug, Clone, PartialEq)]
-pub struct ClientShare {
-    /// Its address, or the name of its token.
-    pub client: String,
-    /// Its fraction of all clients' recent commitment, from 0 to 1. A put counts half as much every
-    /// five minutes.
-    pub share: f64,
-    /// How many of its puts were refused.
-    pub refused: u64,
-}
 
 #[derive(Default)]
 pub(super) struct Usage {
@@ -44,15 +31,15 @@ pub(super) fn heaviest<'a>(
     usages: impl Iterator<Item = (&'a Name, &'a Usage)>,
     most: usize,
     now: Timestamp,
-) -> Vec<ClientShare> {
+) -> Ranking {
     let mut ranked: Vec<_> =
         usages.map(|(name, usage)| (usage.recent_byte_seconds(now), name, usage.refused)).collect();
     ranked.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(b.1)));
     let total = ranked.iter().map(|&(recent, ..)| recent).sum::<f64>().max(f64::MIN_POSITIVE);
-    let share = |(byte_seconds, name, refused): (f64, &Name, u64)| ClientShare {
+    let share = |(byte_seconds, name, refused): (f64, &Name, u64)| User {
         client: name.to_string(),
         share: byte_seconds / total,
         refused,
     };
-    ranked.into_iter().take(most).map(share).collect()
+    Ranking { total, users: ranked.into_iter().take(most).map(share).collect() }
 }

@@ -11,11 +11,9 @@ use tokio::time::timeout;
 
 use super::allocator::{Allocator, Room, Step};
 use super::queue::Ticket;
-use super::shares::ClientShare;
 use super::terms::{Budget, Demand, Refusal};
 use crate::host::Clock;
-use crate::model::Client;
-use crate::model::Timestamp;
+use crate::model::{Client, Ranking, Timestamp};
 use crate::table::Listener;
 
 type Waiter = oneshot::Sender<Result<Reservation, Refusal>>;
@@ -79,7 +77,7 @@ impl Admission {
     }
 
     /// The `most` clients that were lately given the most, heaviest first.
-    pub(crate) fn heaviest(&self, most: usize) -> Vec<ClientShare> {
+    pub(crate) fn heaviest(&self, most: usize) -> Ranking {
         self.state.lock().allocator.heaviest(most, self.clock.now())
     }
 

@@ -6,7 +6,7 @@ use keyquay_protocol::Ttl;
 
 use crate::model::RowKinds;
 
-/// A node's settings. `replicas` and `max_ttl` must be the same throughout a ring.
+/// A node's settings. `replicas` must be the same throughout a ring.
 #[derive(Debug, Clone)]
 pub struct Config {
     /// The most bytes of rows held, copies included. Its share of the keys follows this.

@@ -104,7 +104,8 @@ impl Count {
             members.iter().map(figure).fold(0, u64::saturating_add)
         };
         let is_short = |range: &Replicas| {
-            range.holders().filter(|seat| self.reached(&seat.member)).count() < self.view.copies()
+            range.holders().filter(|seat| self.reached(&seat.member)).count()
+                < self.view.wanted_copies()
         };
         Census {
             leader: self.term.leader,

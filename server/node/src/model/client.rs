@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use minicbor::{Decode, Encode};
@@ -13,31 +14,48 @@ pub struct Client {
     pub(crate) name: Name,
     #[n(1)]
     weight: u32,
+    /// Only its gateway needs this.
+    #[cbor(skip)]
+    most_watches: Option<NonZeroU32>,
 }
 
 impl Client {
+    /// The most streams and waits that a client may have at a gateway, unless its token says.
+    pub const USUAL_WATCHES: usize = 1024;
+
     /// The client at `ip`. One IPv6 host can use every address in its /64, so they count as one.
     pub fn from_ip(ip: IpAddr) -> Self {
         let name = match ip.to_canonical() {
             IpAddr::V4(ip) => Name::V4(ip.to_bits()),
             IpAddr::V6(ip) => Name::V6((ip.to_bits() >> 64) as u64),
         };
-        Self { name, weight: 1 }
+        Self { name, weight: 1, most_watches: None }
     }
 
     /// The holder of the token called `name`, who is due `weight` shares.
     pub fn from_token(name: &str, weight: u32) -> Self {
-        Self { name: Name::Token(name.into()), weight }
+        Self { name: Name::Token(name.into()), weight, most_watches: None }
+    }
+
+    /// The same client, with a cap of its own on streams and waits, if one is given.
+    #[must_use]
+    pub fn watching(self, most_watches: Option<NonZeroU32>) -> Self {
+        Self { most_watches, ..self }
+    }
+
+    /// How many streams and waits it may have at a gateway, and likewise how many sockets.
+    pub fn most_watches(&self) -> usize {
+        self.most_watches.map_or(Self::USUAL_WATCHES, |most| most.get() as usize)
     }
 
     /// The node's own probe.
     pub fn canary() -> Self {
-        Self { name: Name::Canary, weight: 1 }
+        Self { name: Name::Canary, weight: 1, most_watches: None }
     }
 
     /// The first client of this one's network, which can stand for that network.
     pub fn network(&self) -> Self {
-        Self { name: self.name.network().0, weight: self.weight }
+        Self { name: self.name.network().0, ..*self }
     }
 
     /// How many shares this client is due: at least one.

@@ -64,8 +64,8 @@ pub struct RowKinds(pub u8);
 pub(crate) struct UnknownKind;
 
 impl RowKinds {
-    /// This release's: plain, immutable, signed, block, register and pkarr.
-    pub const ALL: Self = Self(6);
+    /// This release's: plain, immutable, signed, block, register, pkarr and ban.
+    pub const ALL: Self = Self(7);
 
     pub(crate) fn decode(self, row: &EncodedRow) -> Result<Row, UnknownKind> {
         row.as_bytes().first().filter(|kind| **kind < self.0).ok_or(UnknownKind)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keyquay_protocol::{ErrorCode, Invalid, Problem, Value, json};
 
-use super::{MAX_WATCHED_BYTES, MAX_WATCHED_VALUES, MAX_WATCHERS_PER_CLIENT};
+use super::{MAX_WATCHED_BYTES, MAX_WATCHED_VALUES};
 
 /// Why a request failed. Only after [`Error::OutcomeUnknown`] may anything have changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -50,8 +50,8 @@ pub enum Error {
         retry_after: Duration,
     },
     /// The client has all the watches it may.
-    #[error("too many watches and waiting gets; a client may have {MAX_WATCHERS_PER_CLIENT}")]
-    TooManyWatchers,
+    #[error("too many watches and waiting gets; this client may have {0}")]
+    TooManyWatchers(usize),
     /// A watched key holds more than a gateway will keep in memory.
     #[error(
         "key holds too much to watch; the limits are {MAX_WATCHED_VALUES} values and {} MiB",
@@ -89,7 +89,7 @@ impl Error {
             Self::StaleSequence { .. } | Self::StalePacket => ErrorCode::StaleSequence,
             Self::Removed { .. } => ErrorCode::Removed,
             Self::OverCapacity { .. } => ErrorCode::OverCapacity,
-            Self::TooManyWatchers => ErrorCode::RateLimited,
+            Self::TooManyWatchers(_) => ErrorCode::RateLimited,
             Self::TooLargeToWatch | Self::TooLargeToWait => ErrorCode::TooLarge,
             Self::Blocked => ErrorCode::Blocked,
             Self::Unavailable | Self::FellBehind => ErrorCode::Unavailable,
@@ -101,7 +101,7 @@ impl Error {
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::OverCapacity { retry_after } => Some(*retry_after),
-            Self::TooManyWatchers => Some(Duration::from_secs(5)),
+            Self::TooManyWatchers(_) => Some(Duration::from_secs(5)),
             Self::Unavailable => Some(Duration::from_secs(1)),
             _ => None,
         }

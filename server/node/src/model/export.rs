@@ -4,9 +4,9 @@ use keyquay_protocol::pkarr::Packet;
 use keyquay_protocol::{
     Digest, GroupRecord, Invalid, Key, PublicKey, Signature, SignedRecord, Value,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Block, Body, Content, Life, Plain, Row, Timestamp};
+use super::{Ban, Block, Body, Content, Life, Plain, Prefix, Row, Timestamp};
 
 /// One line of an export.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,7 +15,14 @@ pub struct ExportRow {
     body: ExportBody,
     key: Key,
     stamp: Timestamp,
+    #[serde(deserialize_with = "rounded")]
     keep_until: Timestamp,
+}
+
+/// Tools that keep numbers as doubles, such as jq, round "never" up past the largest integer. Every
+/// other time is small enough to pass through a double unchanged.
+fn rounded<'de, D: Deserializer<'de>>(number: D) -> Result<Timestamp, D::Error> {
+    f64::deserialize(number).map(|micros| Timestamp::from_micros(micros as u64))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +64,12 @@ enum ExportBody {
         public_key: PublicKey,
         payload: Value,
     },
+    Ban {
+        network: Prefix,
+        stamp: Timestamp,
+        #[serde(deserialize_with = "rounded")]
+        until: Timestamp,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +109,7 @@ impl ExportRow {
                 public_key: packet.public_key(),
                 payload: packet.payload().clone(),
             },
+            Body::Ban(Ban { network, stamp, until }) => ExportBody::Ban { network, stamp, until },
             Body::Register(register) => match register.accepted.content? {
                 Content::Claim(_) => return None,
                 Content::Signed(record) => record.into(),
@@ -164,6 +178,7 @@ impl TryFrom<ExportRow> for Row {
             ExportBody::Pkarr { public_key, payload } => {
                 Body::Pkarr(Packet::new(public_key, payload)?)
             }
+            ExportBody::Ban { network, stamp, until } => Body::Ban(Ban { network, stamp, until }),
             ExportBody::Group {
                 owner,
                 key,

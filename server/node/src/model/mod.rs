@@ -1,5 +1,6 @@
 //! The nouns that every layer shares: rows and their merge, times, ranges, clients. No I/O.
 
+mod ban;
 mod client;
 mod consistency;
 mod encoded;
@@ -15,7 +16,9 @@ mod selection;
 #[cfg(test)]
 pub(crate) mod tests;
 mod time;
+mod usage;
 
+pub use ban::{Ban, Prefix};
 pub use client::Client;
 pub(crate) use client::{Name, Network};
 pub use consistency::Consistency;
@@ -34,9 +37,7 @@ pub(crate) use row::{Block, Body, EntryId, LARGEST_ROW_BYTES, Row, RowId};
 pub(crate) use selection::{Position, Selection};
 pub use time::Timestamp;
 pub(crate) use time::{Cutoff, FAR_AHEAD, MAX_SKEW};
-
-/// The most watches and waiting gets that one client may have at a gateway.
-pub(crate) const MAX_WATCHERS_PER_CLIENT: usize = 1024;
+pub use usage::{Ranking, Usage, User};
 
 /// The most values, and bytes of values, that a watched key may hold.
 pub(crate) const MAX_WATCHED_VALUES: usize = 10_000;

@@ -65,6 +65,13 @@ pub(crate) struct RowRange {
 }
 
 impl RowRange {
+    /// Every row of `key`.
+    pub(crate) fn of_key(key: Key) -> Self {
+        let next = number(key).checked_add(U160::ONE);
+        let end = next.map_or(Edge::End, |next| Edge::At(Key::from_bytes(next.to_be_bytes())));
+        Self::from(&(Edge::At(key)..end))
+    }
+
     /// Whether it ends before it starts, as one from a peer might.
     pub(crate) fn is_backwards(self) -> bool {
         use Bound::{Excluded, Included};

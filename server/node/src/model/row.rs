@@ -13,7 +13,7 @@ use keyquay_protocol::{ContentHash, Digest, Key, PublicKey, SignedRecord, Value}
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{CLAIM_GRACE, Content, MAX_SKEW, Plain, Register, Subject, Timestamp};
+use super::{Ban, CLAIM_GRACE, Content, MAX_SKEW, Plain, Prefix, Register, Subject, Timestamp};
 
 /// What a row is charged besides its value, so that empty values and tombstones are not free.
 pub const ROW_OVERHEAD_BYTES: u64 = 128;
@@ -43,9 +43,16 @@ pub(crate) enum EntryId {
     Group(#[n(0)] PublicKey),
     #[n(6)]
     Pkarr(#[n(0)] PublicKey),
+    #[n(7)]
+    Ban(#[n(0)] Prefix),
 }
 
 impl EntryId {
+    /// The operator's rows need no room, are charged to nobody, and are written under a block.
+    pub(crate) fn is_operators(self) -> bool {
+        matches!(self, Self::Block | Self::Ban(_))
+    }
+
     pub(crate) fn writer(self) -> Option<PublicKey> {
         if let Self::Group(writer) = self { Some(writer) } else { None }
     }
@@ -114,6 +121,7 @@ pub(crate) enum Body {
     Register(Box<Register>),
     /// Lives until the row's `keep_until`, so that no older packet can outlast it.
     Pkarr(Packet),
+    Ban(Ban),
 }
 
 /// An operator's latest word on a key. The greater wins.
@@ -171,6 +179,7 @@ impl Row {
             Body::Signed(record) => EntryId::Signed(record.public_key),
             Body::Block(_) => EntryId::Block,
             Body::Pkarr(packet) => EntryId::Pkarr(packet.public_key()),
+            Body::Ban(ban) => EntryId::Ban(ban.network),
             Body::Register(register) => return register.subject.at(self.key),
         };
         RowId { key: self.key, entry }
@@ -182,7 +191,7 @@ impl Row {
             Body::Plain(plain) => plain.value.as_ref(),
             Body::Immutable(value) => Some(value),
             Body::Signed(record) => record.value.as_ref(),
-            Body::Block(_) => None,
+            Body::Block(_) | Body::Ban(_) => None,
             Body::Pkarr(packet) => Some(packet.payload()),
             Body::Register(register) => register.content()?.value(),
         }
@@ -196,7 +205,7 @@ impl Row {
             Body::Signed(record) if record.value.is_some() => {
                 Timestamp::from_secs(record.expires_at)
             }
-            Body::Signed(_) | Body::Block(_) => Timestamp::ZERO,
+            Body::Signed(_) | Body::Block(_) | Body::Ban(_) => Timestamp::ZERO,
             Body::Register(register) => {
                 register.content().map(Content::shown_until).unwrap_or_default()
             }
@@ -257,9 +266,11 @@ impl Row {
             Body::Register(register) if register.subject == Subject::Claim => {
                 self.keep_until + CLAIM_GRACE + 2 * MAX_SKEW
             }
-            Body::Plain(_) | Body::Signed(_) | Body::Register(_) | Body::Pkarr(_) => {
-                self.keep_until + 2 * MAX_SKEW
-            }
+            Body::Plain(_)
+            | Body::Signed(_)
+            | Body::Register(_)
+            | Body::Pkarr(_)
+            | Body::Ban(_) => self.keep_until + 2 * MAX_SKEW,
         }
     }
 
@@ -276,6 +287,7 @@ impl Row {
                 Body::Signed(if rank(&theirs) > rank(&ours) { theirs } else { ours })
             }
             (Body::Block(ours), Body::Block(theirs)) => Body::Block(max(ours, theirs)),
+            (Body::Ban(ours), Body::Ban(theirs)) => Body::Ban(max(ours, theirs)),
             (Body::Register(ours), Body::Register(theirs)) => {
                 Body::Register(Box::new(ours.merge(*theirs)))
             }
@@ -313,6 +325,8 @@ impl Row {
             Body::Signed(_) => return Err("signed as its record says"),
             Body::Block(block) => Self::block(self.key, block),
             Body::Pkarr(packet) => Self::pkarr(packet, self.stamp, self.keep_until),
+            Body::Ban(ban) if ban.network.is_well_formed() => Self::ban(ban),
+            Body::Ban(_) => return Err("a network with no more bits than its address has"),
             Body::Register(_) => match self.as_group_record() {
                 Some(record) if record.is_authentic() && record.check_limits().is_ok() => {
                     Self::in_group(record.clone(), self.stamp)

@@ -88,6 +88,11 @@ fn claimed(content: Content) -> Row {
     Row::register("k".into(), Register::holding(Subject::Claim, content), Timestamp::ZERO)
 }
 
+fn ban(stamp: u64, until: Timestamp) -> Row {
+    let network = Prefix { address: [192, 0, 2, 0].into(), bits: 24 };
+    Row::ban(Ban { network, stamp: at(stamp), until })
+}
+
 /// `rows` as they are, as a vote writes them, and as a bare promise.
 fn with_votes(rows: impl Strategy<Value = Row> + Clone) -> impl Strategy<Value = Row> + Clone {
     (rows, 1..3u64, 0..2u64, 0..3).prop_map(|(row, stamp, nonce, step)| match step {
@@ -114,7 +119,9 @@ fn three_accounts_of_one_entry() -> impl Strategy<Value = [Row; 3]> {
         (0..2u8, 1..3u64, "[ab]", 1..3u64).prop_map(|(signature, timestamp, text, expiry)| {
             packet(signature, timestamp, &text, expiry)
         });
+    let bans = (1..4u64, 0..4u64).prop_map(|(stamp, until)| ban(stamp, at(until)));
     prop_oneof![
+        1 => prop::array::uniform3(bans),
         2 => prop::array::uniform3(packets),
         8 => prop::array::uniform3(plain_rows()),
         3 => prop::array::uniform3(with_votes(signed)),
@@ -225,6 +232,21 @@ fn a_pkarr_packet_is_stored_as_in_format_2() {
     let pinned = include_str!("format-2-pkarr.hex").trim_end();
     assert_eq!(hex::encode(row.encode().as_bytes()), pinned);
     assert_eq!(RowKinds::ALL.decode(&row.encode()), Ok(row));
+}
+
+#[test]
+fn a_ban_is_stored_as_in_format_2() {
+    let row = ban(1, Timestamp::NEVER);
+    let pinned = "0600c000020018c0843dffffffffffffffffff01";
+    assert!(hex::encode(row.encode().as_bytes()).starts_with(pinned), "{:?}", row.encode());
+    assert_eq!(RowKinds::ALL.decode(&row.encode()).as_ref(), Ok(&row));
+    assert_eq!(Row::try_from(ExportRow::of(row.clone()).unwrap()), Ok(row));
+}
+
+#[test]
+fn a_lifted_ban_is_remembered_for_as_long_as_it_would_have_lasted() {
+    let row = ban(1, at(100)).merge(ban(2, Timestamp::ZERO));
+    assert_eq!((row.as_ban().unwrap().until, row.keep_until), (Timestamp::ZERO, at(100)));
 }
 
 #[test]

@@ -64,6 +64,9 @@ impl Layers {
             RoomOps::KIND => Reply::to::<RoomOps>(&rooms.apply(&decode(&body)?)),
             RoomNews::KIND => Reply::to::<RoomNews>(&rooms.hear(&decode(&body)?)),
             RollCall::KIND => Reply::to::<RollCall>(&rooms.answer_roll_call(&decode(&body)?)),
+            ListRows::KIND => Reply::to::<ListRows>(&self.survey.list_rows(&decode(&body)?)),
+            ListBlocks::KIND => Reply::to::<ListBlocks>(&self.survey.list_blocks(&decode(&body)?)),
+            WhoUsesMost::KIND => Reply::to::<WhoUsesMost>(&self.survey.own_usage()),
             _ => Reply::Unsupported,
         })
     }

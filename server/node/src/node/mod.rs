@@ -9,6 +9,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use keyquay_protocol::NodeId;
+pub use monitor::{MemberState, Outlook};
 use rand::rngs::StdRng;
 use rand::{RngExt as _, SeedableRng as _};
 pub use tasks::Stopped;
@@ -22,6 +23,7 @@ use crate::model::{EntryId, OpenError};
 use crate::replica::{Leases, Progress, Replica, Root, Transfer, root_budget};
 use crate::rooms::Rooms;
 use crate::service::{Operator, Service, Topics};
+use crate::survey::Survey;
 use crate::table::Table;
 
 /// A handle to a node: gateway, store and ring member at once. Cheap to clone.
@@ -43,6 +45,8 @@ struct Layers {
     transfer: Arc<Transfer>,
     service: Arc<Service>,
     operator: Operator,
+    survey: Survey,
+    coverage: monitor::LatestCoverage,
     vitals: Arc<Vitals>,
     election: Arc<Election>,
     canary: Canary,
@@ -133,6 +137,14 @@ impl Node {
             disk: disk.clone(),
         };
 
+        let survey = Survey::new(
+            peers.clone(),
+            clock.clone(),
+            table.clone(),
+            admission.clone(),
+            config.row_kinds,
+        );
+
         let health =
             Health { peers: peers.clone(), gossip: gossip.clone(), clock: clock.clone(), disk };
         let vitals = Arc::new(Vitals { health, table, progress, row_kinds: config.row_kinds });
@@ -150,6 +162,8 @@ impl Node {
             transfer,
             service,
             operator,
+            survey,
+            coverage: Default::default(),
             vitals,
             election,
             canary,

@@ -6,6 +6,7 @@
 
 mod cells;
 mod costs;
+mod coverage;
 mod layout;
 mod overlay;
 mod replicas;
@@ -17,6 +18,7 @@ mod view;
 mod votes;
 
 pub(crate) use cells::fingerprint;
+pub use coverage::Coverage;
 pub(crate) use overlay::Overlay;
 pub(crate) use replicas::{Replicas, Seat};
 pub(crate) use roster::{Member, Members, Roster, RosterDigest, Site, Stage};

@@ -60,6 +60,42 @@ fn until_every_member_has_said_where_it_is_the_owners_are_the_holders() {
     assert!(!view.replicas(Key::from_bytes([200; 20])).is_quorum([].iter()));
 }
 
+/// The shares that are unavailable, at risk and short of copies, in a ring whose members hold just
+/// what they own, and of which the first few are `down`.
+fn coverage(members: u8, replicas: usize, down: u8) -> [f64; 3] {
+    let id = |index: u8| NodeId::from_bytes([index * (255 / members); 20]);
+    let view_of = |holds: &dyn Fn(NodeId) -> Spans, me| {
+        let mut roster = Roster::default();
+        for id in (0..members).map(id) {
+            let serving = member(*id.as_bytes(), Stage::Serving, false);
+            roster.set(Member { holds: holds(id), ..Member::clone(&serving) });
+        }
+        View::new(roster.clone(), Arc::clone(roster.get(me).unwrap()), replicas, None)
+    };
+    let view = view_of(&|me| view_of(&|_| Spans::new(), me).owned, id(0));
+    let Coverage { unavailable, at_risk, under_replicated } =
+        view.coverage(|member| member.id >= id(down));
+    [unavailable, at_risk, under_replicated].map(|share| (share * 10.0).round() / 10.0)
+}
+
+#[test]
+fn coverage_says_what_is_lost_and_what_one_more_loss_would_take() {
+    assert_eq!(coverage(3, 3, 0), [0.0, 0.0, 0.0]);
+    assert_eq!(coverage(3, 3, 1), [0.0, 1.0, 1.0]);
+    assert_eq!(coverage(3, 3, 2), [1.0, 0.0, 1.0]);
+    assert_eq!(coverage(2, 3, 0), [0.0, 1.0, 1.0]);
+    assert_eq!(coverage(5, 3, 1), [0.0, 0.6, 0.6]);
+    assert_eq!(coverage(5, 3, 2), [0.4, 0.6, 0.8]);
+    assert_eq!(coverage(5, 1, 1), [0.2, 0.8, 0.2]);
+}
+
+#[test]
+fn with_more_replicas_than_members_the_majority_is_still_counted_from_the_replicas() {
+    assert_eq!(coverage(3, 5, 0), [0.0, 1.0, 1.0]);
+    assert_eq!(coverage(3, 5, 1), [1.0, 0.0, 1.0]);
+    assert_eq!(coverage(4, 5, 0), [0.0, 0.0, 1.0]);
+}
+
 #[test]
 fn newcomers_cannot_outvote_the_only_holder() {
     let members = [1, 2, 3].map(|byte| member([byte; 20], Stage::Serving, byte == 1));

@@ -98,6 +98,11 @@ impl View {
         self.replicas.min(self.placed.len())
     }
 
+    /// How many copies each row should have: one, on a node that has never had company.
+    pub(crate) fn wanted_copies(&self) -> usize {
+        if self.roster.is_solitary() { 1 } else { self.replicas }
+    }
+
     /// Every other node that is not gone.
     pub(crate) fn others(&self) -> impl Iterator<Item = &Arc<Member>> {
         self.roster.iter().filter(|member| member.stage != Stage::Gone && member.id != self.me.id)

@@ -13,7 +13,7 @@ use crate::admission::{Admission, Budget, Demand, Reservation};
 use crate::cluster::{Membership, RingClock};
 use crate::host::Disk;
 use crate::model::{
-    Block, Edge, EntryId, Error, ROW_OVERHEAD_BYTES, Row, RowId, SLICES, Spans, Timestamp, share,
+    Block, Edge, Error, ROW_OVERHEAD_BYTES, Row, RowId, SLICES, Spans, Timestamp, share,
 };
 use crate::placement::View;
 use crate::table::{PARTITIONS, Table, decode};
@@ -65,7 +65,7 @@ impl Root {
             return AdmitReply::Unfit;
         };
         let Block { stamp, blocked } = self.table.block_on(id.key);
-        if blocked && stamp > *above && id.entry != EntryId::Block {
+        if blocked && stamp > *above && !id.entry.is_operators() {
             return AdmitReply::Blocked;
         }
 

@@ -11,7 +11,7 @@ use keyquay_protocol::{Key, NodeId};
 use super::Replica;
 use crate::cluster::{CallError, Peers};
 use crate::host::Stalled;
-use crate::model::{Cutoff, EncodedRow, EntryId, RowId, RowKinds, RowRange, Spans};
+use crate::model::{Cutoff, EncodedRow, RowId, RowKinds, RowRange, Spans};
 use crate::placement::{Member, fingerprint};
 use crate::wire::{
     Batch, Call, Compare, CompareShared, Comparison, Delivered, Fetch, Fingerprints, Offer, Refusal,
@@ -112,7 +112,7 @@ impl Transfer {
                     for ids in table.lacking(&theirs).chunks(BATCH_ROWS) {
                         let mut ids = ids.to_vec();
                         ids.retain(|it| {
-                            outcome.is_ok() || it.entry == EntryId::Block || table.has(it)
+                            outcome.is_ok() || it.entry.is_operators() || table.has(it)
                         });
                         if ids.is_empty() {
                             continue;

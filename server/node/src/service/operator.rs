@@ -9,18 +9,18 @@ use keyquay_protocol::{Invalid, Key, NodeId};
 
 use super::{Caller, Service, Stored};
 use crate::cluster::{Gossip, Peers};
-use crate::coordinator::Coordinator;
+use crate::coordinator::{Coordinator, Grant};
 use crate::host::Disk;
 use crate::model::{
-    Block, Body, Client, Consistency, Edge, Error, ExportRow, Row, RowId, RowRange, Selection,
-    Spans, WHOLE, first_key, share,
+    Ban, Block, Client, Consistency, Edge, Error, ExportRow, Prefix, Row, RowId, RowRange,
+    Selection, Spans, Timestamp, WHOLE, first_key, share,
 };
 use crate::placement::Stage;
 use crate::replica::Progress;
 use crate::wire::Retention;
 
-/// How far apart the clocks of the exporting ring and this one may be.
-const IMPORT_SKEW: Duration = Duration::from_secs(60);
+/// No ring, whatever its `--max-ttl`, keeps a client's row for longer.
+const LONGEST_LIFE: Duration = Duration::from_secs(2 * u32::MAX as u64);
 
 /// No clock is this fast. A stamp near the end of time could never be outranked.
 const FURTHEST_STAMP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -119,13 +119,39 @@ impl Operator {
         blocked: bool,
         consistency: Consistency,
     ) -> Result<Stored, Error> {
-        let (service, coordinator) = (&self.service, &self.service.coordinator);
-        let caller = Caller { client: Client::from_ip(Ipv4Addr::LOCALHOST.into()), consistency };
+        let coordinator = &self.service.coordinator;
         let latest = coordinator.read_block(key, consistency).await?.stamp;
-        let grant =
-            service.admit(&caller, RowId::first_of(key), 0, Retention::Unchanged, latest).await?;
+        let grant = self.stamp(RowId::first_of(key), latest, consistency).await?;
         let row = Row::block(key, Block { stamp: grant.stamp, blocked });
         Ok(Stored::new(Duration::ZERO, &coordinator.write(key, vec![row], consistency).await?))
+    }
+
+    pub(crate) async fn set_ban(
+        &self,
+        network: Prefix,
+        time: Duration,
+        consistency: Consistency,
+    ) -> Result<Stored, Error> {
+        let (coordinator, id) = (&self.service.coordinator, network.row_id());
+        let selection = Selection::row(id.entry);
+        let seen =
+            coordinator.read(id.key, &selection, consistency.for_writing()).await?.rows.pop();
+        let latest = seen.as_ref().map(|row| row.stamp).unwrap_or_default();
+        let Grant { stamp, now, .. } = self.stamp(id, latest, consistency).await?;
+        let until = if time.is_zero() { Timestamp::ZERO } else { now + time };
+        let row = Row::ban(Ban { network, stamp, until }).over(seen);
+        Ok(Stored::new(time, &coordinator.restore(row, consistency).await?))
+    }
+
+    /// A stamp later than `above`, for a row of the operator's.
+    async fn stamp(
+        &self,
+        id: RowId,
+        above: Timestamp,
+        consistency: Consistency,
+    ) -> Result<Grant, Error> {
+        let caller = Caller { client: Client::from_ip(Ipv4Addr::LOCALHOST.into()), consistency };
+        self.service.admit(&caller, id, 0, Retention::Unchanged, above).await
     }
 
     pub(crate) fn leave(&self) -> Result<(), OperatorError> {
@@ -196,10 +222,8 @@ impl Operator {
         if row.stamp > now + FURTHEST_STAMP {
             return Err(malformed("stamped by a clock that is less than a century fast").into());
         }
-        // A row that a fast clock stamped is held to that clock, and is contained like any other.
-        let latest = now.max(row.stamp) + IMPORT_SKEW + self.service.max_ttl.as_duration();
-        if row.keep_until > latest && !matches!(row.body, Body::Block(_)) {
-            return Err(malformed("due to expire within this node's --max-ttl").into());
+        if row.keep_until > now + LONGEST_LIFE && !row.id().entry.is_operators() {
+            return Err(malformed("due to expire within the longest TTL that there can be").into());
         }
         if row.keep_until <= now {
             return Ok(None);

@@ -16,8 +16,8 @@ impl Service {
         let (id, expires_at) = (row.id(), row.keep_until);
         let ttl = expires_at.since(self.now());
         if ttl.is_zero() || ttl > self.max_ttl.as_duration() {
-            let expected =
-                "a Unix time in the future, and no further ahead than the node's max_ttl";
+            let expected = "a Unix time in the future, and no further ahead than the node's max_ttl; \
+                 if it seems so, check the clock of the machine that signed it";
             return Err(Invalid::Malformed { field: "expires_at", expected }.into());
         }
         let Register { subject, accepted, .. } = row.clone().into_register().expect("it is signed");

@@ -14,7 +14,7 @@ mod sweep;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -57,7 +57,8 @@ pub(crate) struct Table {
     earliest_micros: AtomicU64,
     /// Each value whose row is kept longer than it lives, by its expiry and serial.
     lapsing: Mutex<BTreeMap<(Timestamp, u64), RowId>>,
-    sweeping: Mutex<()>,
+    /// The latest values to have been swept, and when they expired. Held during a sweep.
+    swept: Mutex<VecDeque<(RowId, Timestamp)>>,
 }
 
 /// What became of a row that was offered to the table.
@@ -93,7 +94,7 @@ impl Table {
             last_believed: None,
             earliest_micros: AtomicU64::new(u64::MAX),
             lapsing: Mutex::default(),
-            sweeping: Mutex::default(),
+            swept: Mutex::default(),
         };
         let (mut superseded, mut earliest_end, mut believed) = (Vec::new(), None, None);
         for (slot, encoded) in table.disk.scan(FIRST_SLOT) {
@@ -146,7 +147,7 @@ impl Table {
             }
             entry = newer.as_ref().map_or(entry, |newer| IndexEntry::new(&merged, newer));
         }
-        if !self.take_room(entry.growth_over(old), id.entry == EntryId::Block) {
+        if !self.take_room(entry.growth_over(old), id.entry.is_operators()) {
             return Merged { newer, changed: None, full: true };
         }
 
@@ -196,11 +197,11 @@ impl Table {
         &self.partitions[partition::of(key)]
     }
 
-    /// An operator's block is taken even by a node that is full.
-    fn take_room(&self, bytes: u64, is_block: bool) -> bool {
+    /// An operator's row is taken even by a node that is full.
+    fn take_room(&self, bytes: u64, is_operators: bool) -> bool {
         let grow = |stored: u64| {
             let fits = stored + bytes <= self.capacity_bytes && self.disk.has_room();
-            (fits || is_block).then_some(stored + bytes)
+            (fits || is_operators).then_some(stored + bytes)
         };
         bytes == 0 || self.stored_bytes.fetch_update(SeqCst, SeqCst, grow).is_ok()
     }

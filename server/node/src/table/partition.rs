@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Listener;
 use super::digest::RunningDigest;
 use super::index::{Index, IndexEntry};
-use crate::model::{Edge, EntryId, RowId, RowRange, SLICES, Span, Spans, Timestamp, without};
+use crate::model::{Edge, RowId, RowRange, SLICES, Span, Spans, Timestamp, without};
 pub(super) use crate::model::{slice_of as of, slice_span as span};
 
 /// One for each slice of the keys.
@@ -58,7 +58,7 @@ impl Partition {
     }
 
     pub(super) fn is_charged(&self, id: &RowId) -> bool {
-        id.entry != EntryId::Block && self.root_of.contains(&Edge::At(id.key))
+        !id.entry.is_operators() && self.root_of.contains(&Edge::At(id.key))
     }
 
     pub(super) fn reassign(&mut self, place: usize, root_of: &Arc<Spans>, listener: &dyn Listener) {
@@ -71,7 +71,7 @@ impl Partition {
         let rows = |spans: Spans| {
             let spans: Vec<Span> = spans.into_iter().collect();
             let rows = spans.into_iter().flat_map(|span| self.index.range((&span).into()));
-            rows.filter(|(id, _)| id.entry != EntryId::Block).map(|(_, entry)| entry)
+            rows.filter(|(id, _)| !id.entry.is_operators()).map(|(_, entry)| entry)
         };
         rows(without(&new, &old)).for_each(|it| listener.hold(it.bytes(), it.slot.forget_at));
         rows(without(&old, &new)).for_each(|it| listener.release(it.bytes(), it.slot.forget_at));

@@ -11,7 +11,7 @@ use super::partition::{self, overlapping};
 use super::{Table, decode};
 use crate::model::{
     Block, Body, Cutoff, EncodedRow, EntryId, MAX_WATCHED_VALUES, Order, PageRoom, PageShape,
-    RowId, RowRange, Selection, Timestamp, first_key,
+    RowId, RowRange, Selection, Timestamp, WHOLE, first_key,
 };
 use crate::wire::Fingerprints;
 
@@ -42,6 +42,19 @@ impl Table {
             Some(Body::Block(block)) => block,
             _ => Block::default(),
         }
+    }
+
+    /// The first `limit` keys past `after` on which the operator has spoken.
+    pub(crate) fn keys_with_blocks(&self, after: Option<Key>, limit: usize) -> Vec<Key> {
+        let whole = RowRange::from(&WHOLE);
+        let range = after.map_or(whole, |key| whole.after(RowId::first_of(key)));
+        let mut keys = Vec::new();
+        for partition in &self.partitions[overlapping(range)] {
+            let (partition, wanted) = (partition.read(), limit - keys.len());
+            let ids = partition.index.range(range).map(|(id, _)| id);
+            keys.extend(ids.filter(|id| id.entry == EntryId::Block).map(|id| id.key).take(wanted));
+        }
+        keys
     }
 
     pub(crate) fn select(&self, key: Key, selection: &Selection, now: Timestamp) -> Listing {

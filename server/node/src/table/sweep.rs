@@ -1,14 +1,20 @@
 //! Ending what has had its time.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
+
+use keyquay_protocol::Key;
 
 use super::index::IndexEntry;
 use super::{Table, decode};
 use crate::host::Slot;
-use crate::model::{EncodedRow, RowId, Timestamp, WHOLE};
+use crate::model::{EncodedRow, EntryId, RowId, Timestamp, WHOLE};
 
 /// Rows dealt with in one step: about a millisecond's work.
 const STEP_ROWS: usize = 128;
+
+/// So that an operator can see that a value which has just gone was there, and expired.
+const SWEPT_REMEMBERED: usize = 4096;
 
 /// A value that is stamped far ahead of the clock.
 pub(crate) struct Ahead {
@@ -22,8 +28,14 @@ pub(crate) struct Ahead {
 impl Table {
     /// Drops a few rows whose time had come by `horizon`, and says whether more are due.
     pub(crate) fn sweep(&self, horizon: Timestamp) -> bool {
-        let _sweeping = self.sweeping.lock();
-        self.unlist_lapsed(horizon) | self.erase_forgotten(horizon)
+        let swept = &mut *self.swept.lock();
+        self.unlist_lapsed(horizon) | self.erase_forgotten(horizon, swept)
+    }
+
+    /// The values of `key` that are among the latest to have been swept.
+    pub(crate) fn lately_swept(&self, key: Key) -> Vec<(EntryId, Timestamp)> {
+        let swept = self.swept.lock();
+        swept.iter().filter(|(id, _)| id.key == key).map(|(id, at)| (id.entry, *at)).collect()
     }
 
     /// The number that the next row to be written will get.
@@ -80,7 +92,11 @@ impl Table {
         lapsed.len() == STEP_ROWS
     }
 
-    fn erase_forgotten(&self, horizon: Timestamp) -> bool {
+    fn erase_forgotten(
+        &self,
+        horizon: Timestamp,
+        swept: &mut VecDeque<(RowId, Timestamp)>,
+    ) -> bool {
         let is_due = || self.earliest_micros.load(SeqCst) <= horizon.as_micros();
         if !is_due() {
             return false;
@@ -93,8 +109,12 @@ impl Table {
                 self.earliest_micros.fetch_min(slot.forget_at.as_micros(), SeqCst);
                 break;
             }
-            due.push((slot, decode(&encoded).id()));
+            let row = decode(&encoded);
+            let id = row.id();
+            due.push((slot, id));
+            swept.extend(row.value().map(|_| (id, row.expires_at())));
         }
+        swept.drain(..swept.len().saturating_sub(SWEPT_REMEMBERED));
         due.iter().for_each(|(slot, id)| self.erase_if(id, |entry| entry.slot == *slot));
         is_due()
     }

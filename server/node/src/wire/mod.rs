@@ -10,6 +10,7 @@
 
 mod leader;
 mod membership;
+mod operator;
 mod replication;
 mod rooms;
 #[cfg(test)]
@@ -20,12 +21,13 @@ use bytes::Bytes;
 pub(crate) use leader::*;
 pub(crate) use membership::*;
 use minicbor::{Decode, Encode};
+pub(crate) use operator::*;
 pub(crate) use replication::*;
 pub(crate) use rooms::*;
 use serde::{Deserialize, Serialize};
 pub(crate) use transfer::*;
 
-use crate::model::UnknownKind;
+use crate::model::{UnknownKind, Usage};
 
 /// Gives each request its kind, and its type of reply.
 macro_rules! requests {
@@ -66,6 +68,9 @@ requests! {
     16: RoomNews => bool,
     17: RollCall => Support,
     18: CompareShared => Result<bool, Refusal>,
+    19: ListRows => RowList,
+    20: ListBlocks => BlockList,
+    21: WhoUsesMost => Usage,
 }
 
 notices! {

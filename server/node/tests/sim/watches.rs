@@ -107,7 +107,7 @@ async fn a_client_with_all_the_watches_it_may_have_gets_another_once_it_closes_o
             Err(error) => break error,
         }
     };
-    assert_eq!((watches.len(), refusal), (1024, Error::TooManyWatchers));
+    assert_eq!((watches.len(), refusal), (1024, Error::TooManyWatchers(1024)));
     watches.pop();
     assert!(world.node(0).watch(&caller(), "k".into()).await.is_ok());
 }

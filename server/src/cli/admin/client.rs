@@ -10,6 +10,8 @@ use keyquay_protocol::{ErrorCode, Problem};
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::redirect::Policy;
 use reqwest::{Response, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio_util::codec::{Decoder as _, LinesCodec};
 
 use crate::admin::AdminToken;
@@ -18,8 +20,9 @@ use crate::cli::serve::public_url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a node may say nothing. A command as a whole has no limit.
-const READ_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a node may say nothing, which includes the time to send it a batch over a slow link. A
+/// command as a whole has no limit.
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Several times the longest row.
 pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
@@ -60,6 +63,15 @@ impl AdminClient {
             http = http.tls_certs_only([]);
         }
         Ok(Self { url, consistency, http: http.build()? })
+    }
+
+    /// Gives a command whose reply is one document.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        command: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        Ok(self.post(path, serde_json::to_vec(command)?).await?.json().await?)
     }
 
     /// Sends a command, and makes an error of any refusal.

@@ -4,23 +4,26 @@ mod client;
 mod export;
 mod import;
 mod progress;
+mod reports;
 
 use std::io::{self, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use ipnet::{IpNet, Ipv6Net};
 use keyquay_node::Client;
 use keyquay_protocol::pkarr::Packet;
-use keyquay_protocol::{ContentHash, Key, NodeId, PublicKey};
+use keyquay_protocol::{ContentHash, Key, NodeId, PublicKey, Ttl};
 
 use self::client::{AdminClient, Lines};
-use super::client::output::{describe, warn_if_degraded};
+use super::client::output::{describe, is_closed_pipe, warn_if_degraded};
+use crate::access::parse_network;
 use crate::admin::AdminToken;
-use crate::admin::wire::{self, Block, Blocked, Forget, Leaving, Level};
+use crate::admin::wire::{self, Block, Done, Forget, Leaving, Level, SetBan};
 use crate::gateway::peerjs::{self, Space};
 use crate::gateway::{pkarr, y_webrtc};
 
-/// Block keys, remove nodes, and export and import a ring's data
+/// Block keys, ban networks, look into a ring, remove nodes, and export and import its data
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The --admin-listen of a node, such as http://127.0.0.1:5853
@@ -43,12 +46,36 @@ enum Command {
     Block(Subject),
     /// Lift a block
     Unblock(Subject),
+    /// List the blocked keys
+    Blocks,
+    /// Have every gateway refuse the clients of a network, and end their streams
+    Ban {
+        /// An address, or a network such as 192.0.2.0/24. An IPv6 address stands for its /64
+        #[arg(value_parser = parse_clients)]
+        network: IpNet,
+        /// For how long, such as 1h or 7d [default: until it is lifted]
+        time: Option<Ttl>,
+    },
+    /// Lift a ban
+    Unban {
+        /// As it was banned
+        #[arg(value_parser = parse_clients)]
+        network: IpNet,
+    },
+    /// List the bans
+    Bans,
+    /// Show a key as each of its replicas has it, with what was removed or has just expired
+    Inspect(Subject),
+    /// List who uses the most storage, time and memory in the whole ring
+    Top,
+    /// Have the node read its --tokens-file again, as SIGHUP does
+    Reload,
     /// Have the node hand its data to the others and exit, and wait until it has
     Leave,
     /// Retire a member that is down, so that its copies are made elsewhere
     Forget {
-        /// The member's whole id, as on the dashboard or in /v1/cluster
-        node_id: NodeId,
+        /// The member's id, or the first 8 digits that the dashboard shows
+        node_id: String,
         /// Go on even if acknowledged writes may be on no member that is up
         #[arg(long)]
         accept_loss: bool,
@@ -130,16 +157,35 @@ impl Subject {
     }
 }
 
+/// One IPv6 host can use every address in its /64, so to ban less would not keep it out.
+fn parse_clients(text: &str) -> Result<IpNet, String> {
+    Ok(match parse_network(text)? {
+        IpNet::V6(host) if !text.contains('/') => {
+            Ipv6Net::new_assert(host.addr(), 64).trunc().into()
+        }
+        network => network,
+    })
+}
+
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let Args { admin, admin_token_file, consistency, command } = args;
     let admin = admin.context("say which node to ask, with --admin URL or KEYQUAY_ADMIN")?;
     let token = admin_token_file.as_deref().map(AdminToken::load).transpose()?;
     let client = AdminClient::new(&admin, token, consistency)?;
+    let is_report =
+        matches!(command, Command::Blocks | Command::Bans | Command::Inspect(_) | Command::Top);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Block(subject) => block(&client, subject.key()?, true).await,
             Command::Unblock(subject) => block(&client, subject.key()?, false).await,
+            Command::Blocks => reports::blocks(&client).await,
+            Command::Ban { network, time } => ban(&client, network, time.map(Ttl::as_secs)).await,
+            Command::Unban { network } => ban(&client, network, Some(0)).await,
+            Command::Bans => reports::bans(&client).await,
+            Command::Inspect(subject) => reports::inspect(&client, subject.key()?).await,
+            Command::Top => reports::top(&client).await,
+            Command::Reload => reload(&client).await,
             Command::Leave => leave(&client).await,
             Command::Forget { node_id: id, accept_loss } => {
                 forget(&client, Forget { id, accept_loss }).await
@@ -151,18 +197,34 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     // A read of standard input cannot be interrupted.
     runtime.shutdown_background();
     // An error may quote a line of the input.
-    outcome.map_err(|error| anyhow!(describe(error)))
+    match outcome {
+        Err(error) if is_report && is_closed_pipe(&error) => Ok(()),
+        outcome => outcome.map_err(|error| anyhow!(describe(error))),
+    }
 }
 
 async fn block(client: &AdminClient, key: Key, blocked: bool) -> anyhow::Result<()> {
-    let reply = client.post(wire::BLOCK, serde_json::to_vec(&Block { key, blocked })?).await?;
-    warn_if_degraded(reply.json::<Blocked>().await?.degraded);
+    let Done { degraded } = client.ask(wire::BLOCK, &Block { key, blocked }).await?;
+    warn_if_degraded(degraded);
     Ok(writeln!(io::stdout(), "{} {key}", if blocked { "blocked" } else { "unblocked" })?)
 }
 
+async fn ban(client: &AdminClient, network: IpNet, seconds: Option<u32>) -> anyhow::Result<()> {
+    let command = SetBan { network: network.to_string(), seconds };
+    let Done { degraded } = client.ask(wire::BAN, &command).await?;
+    warn_if_degraded(degraded);
+    let done = if seconds == Some(0) { "unbanned" } else { "banned" };
+    Ok(writeln!(io::stdout(), "{done} {network}")?)
+}
+
+async fn reload(client: &AdminClient) -> anyhow::Result<()> {
+    let tokens: usize = client.ask(wire::RELOAD, &()).await?;
+    Ok(writeln!(io::stdout(), "read the tokens file again; it has {tokens}")?)
+}
+
 async fn forget(client: &AdminClient, command: Forget) -> anyhow::Result<()> {
-    client.post(wire::FORGET, serde_json::to_vec(&command)?).await?;
-    Ok(writeln!(io::stdout(), "retired {}", command.id)?)
+    let id: NodeId = client.ask(wire::FORGET, &command).await?;
+    Ok(writeln!(io::stdout(), "retired {id}")?)
 }
 
 async fn leave(client: &AdminClient) -> anyhow::Result<()> {

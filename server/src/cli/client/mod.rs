@@ -17,7 +17,6 @@ mod secret;
 mod watch;
 mod write;
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -105,10 +104,8 @@ pub(super) async fn run(command: Command) -> anyhow::Result<()> {
         Command::Whoami(command) => command.run().await,
         Command::Route(command) => command.run().await,
     };
-    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match outcome {
-        // Whoever was reading, `head` perhaps, has all that it wants.
-        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(()),
+        Err(error) if output::is_closed_pipe(&error) => Ok(()),
         Err(error) if error.is::<Exit>() => Err(error),
         // An error may quote a gateway, whose words must not drive the terminal either.
         outcome => outcome.map_err(|error| anyhow!(output::describe(error))),

@@ -39,7 +39,11 @@ impl Action for Status {
             field("max value", format_args!("{} bytes", status.max_value_bytes)),
         ];
         let census = census.iter().flat_map(census_lines);
-        Ok(lines.into_iter().chain(census).try_for_each(output::line)?)
+        let health = status.concerns.iter().map(|concern| {
+            field(if concern.critical { "critical" } else { "warning" }, &concern.text)
+        });
+        let health = health.chain(status.concerns.is_empty().then(|| field("health", "good")));
+        Ok(lines.into_iter().chain(health).chain(census).try_for_each(output::line)?)
     }
 }
 
@@ -50,7 +54,6 @@ fn census_lines(census: &Census) -> Vec<String> {
         field("ring", format_args!("{up} of {} members up", census.members.len())),
         field("copies", census.records),
         field("stored", fullness(census.stored_bytes, census.capacity_bytes)),
-        field("repair", format_args!("{} ranges lack a copy", census.under_replicated_ranges)),
     ];
     lines.extend(census.canary.iter().map(|canary| {
         let (lost, puts, median_ms) = (canary.lost, canary.puts, canary.median_ms);
@@ -58,11 +61,6 @@ fn census_lines(census: &Census) -> Vec<String> {
     }));
     lines.push(String::new());
     lines.extend(census.members.iter().map(member_line));
-    for CensusMember { id, short_of_room, not_retired, .. } in &census.members {
-        lines
-            .extend(short_of_room.then(|| format!("{id:.8} has no room for copies that it lacks")));
-        lines.extend(not_retired.map(|reason| format!("{id:.8} is not retired, since {reason}")));
-    }
     lines
 }
 

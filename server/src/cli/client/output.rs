@@ -23,7 +23,7 @@ impl Output {
     }
 }
 
-pub(super) fn line(text: impl AsRef<[u8]>) -> io::Result<()> {
+pub(in crate::cli) fn line(text: impl AsRef<[u8]>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", escape(text.as_ref()))
 }
 
@@ -54,6 +54,11 @@ pub(in crate::cli) fn warn_if_degraded(degraded: bool) {
     if degraded {
         warn("no majority of the replicas could be reached");
     }
+}
+
+/// Whoever was reading, `head` perhaps, has all that it wants.
+pub(in crate::cli) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// An error and its causes, on one line.

@@ -2,11 +2,12 @@
 
 use std::env;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use bytesize::ByteSize;
 use clap::builder::{
     BoolishValueParser, EnumValueParser, PathBufValueParser, RangedU64ValueParser,
 };
@@ -25,8 +26,9 @@ use crate::peer::ClusterSecret;
 use crate::scheduler::Budget;
 use crate::server::{HostPort, PeerSettings, Settings};
 
-/// Not a flag, since any user of a machine can read the flags of its processes.
-pub(in crate::cli) const SECRET_VARIABLE: &str = "KEYQUAY_CLUSTER_SECRET";
+/// Not flags, since any user of a machine can read the flags of its processes.
+pub(in crate::cli) const SECRET_VARIABLES: [&str; 2] =
+    ["KEYQUAY_CLUSTER_SECRET", "KEYQUAY_OTHER_CLUSTER_SECRET"];
 
 const DATA_DIR: &str = "keyquay-data";
 
@@ -130,7 +132,7 @@ struct StorageArgs {
     #[arg(value_parser = Trimmed(values::room))]
     cache: u64,
 
-    /// Longer TTLs are cut to this; the same throughout a ring
+    /// Longer TTLs are cut to this
     #[arg(long, env = "KEYQUAY_MAX_TTL", value_name = "TIME", default_value = "7d")]
     max_ttl: Ttl,
 }
@@ -196,6 +198,12 @@ struct RingArgs {
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     cluster_secret_file: Option<PathBuf>,
 
+    /// A second secret to accept, while changing from one to the other; or set
+    /// KEYQUAY_OTHER_CLUSTER_SECRET
+    #[arg(long, env = "KEYQUAY_OTHER_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
+    other_cluster_secret_file: Option<PathBuf>,
+
     /// How many nodes hold each key; the same throughout a ring. Under 3, keys fail while one is down
     #[arg(long, env = "KEYQUAY_REPLICAS", value_name = "N", default_value = "3")]
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<usize>::from(1..=15)))]
@@ -251,6 +259,13 @@ impl Args {
                 || self.stun_advertise.as_ref().is_none_or(|name| name.port() != 0),
             "port 0 in --stun-advertise needs --stun-listen"
         );
+        let least_capacity = values::LEAST_ROOM_BYTES * ring.replicas as u64;
+        ensure!(
+            ring.peer_listen.is_none() || storage.capacity >= least_capacity,
+            "--capacity must be at least {} in a ring, since each node also holds copies for the \
+             others; with less it could not take the largest value",
+            ByteSize(least_capacity)
+        );
         // Not checked by clap, which would repeat a password in its message.
         let public_url = self.public_url.as_deref().map(str::trim).map(values::public_url);
         Ok(Settings {
@@ -297,6 +312,7 @@ impl ClientArgs {
         Ok(AccessConfig {
             trusted_proxies: List::concat(&self.trusted_proxy),
             tokens,
+            tokens_file: self.tokens_file.clone(),
             require_token: self.require_token,
             rate_limit: self.rate_limit.0,
         })
@@ -306,29 +322,41 @@ impl ClientArgs {
 impl RingArgs {
     fn peers(&self) -> anyhow::Result<Option<PeerSettings>> {
         let (advertise, join) = (self.advertise.clone(), List::concat(&self.join));
+        let [variable, other_variable] = SECRET_VARIABLES;
+        let (file, other_file) =
+            (self.cluster_secret_file.as_deref(), self.other_cluster_secret_file.as_deref());
         let Some(listen) = self.peer_listen.clone() else {
             ensure!(join.is_empty(), "--join needs --peer-listen");
             ensure!(advertise.is_none(), "--advertise needs --peer-listen");
             ensure!(
-                self.cluster_secret_file.is_none() && !variables::is_set(SECRET_VARIABLE),
+                file.or(other_file).is_none() && !SECRET_VARIABLES.iter().any(variables::is_set),
                 "a cluster secret needs --peer-listen, without which this node would be in no ring"
             );
             return Ok(None);
         };
-        Ok(Some(PeerSettings { listen, advertise, join, secret: self.secret()? }))
+        let secret = read_secret(("--cluster-secret-file", file), variable)?;
+        let secret = secret
+            .with_context(|| format!("--peer-listen needs --cluster-secret-file or {variable}"))?;
+        let other_secret =
+            read_secret(("--other-cluster-secret-file", other_file), other_variable)?;
+        Ok(Some(PeerSettings { listen, advertise, join, secret, other_secret }))
     }
+}
 
-    fn secret(&self) -> anyhow::Result<ClusterSecret> {
-        match (&self.cluster_secret_file, env::var_os(SECRET_VARIABLE)) {
-            // The path is left out, in case it is the secret itself, given by mistake.
-            (Some(path), _) => {
-                ClusterSecret::load(path).context("cannot use --cluster-secret-file")
-            }
-            (None, Some(secret)) => ClusterSecret::parse(secret.as_encoded_bytes())
-                .with_context(|| format!("cannot use {SECRET_VARIABLE}")),
-            (None, None) => bail!("--peer-listen needs --cluster-secret-file or {SECRET_VARIABLE}"),
+/// The secret in the file that a flag names, or else in `variable`.
+fn read_secret(
+    (flag, file): (&str, Option<&Path>),
+    variable: &str,
+) -> anyhow::Result<Option<ClusterSecret>> {
+    let (source, secret) = match (file, env::var_os(variable)) {
+        // The path is left out, in case it is the secret itself, given by mistake.
+        (Some(path), _) => (flag, ClusterSecret::load(path)),
+        (None, Some(text)) if variables::is_set(variable) => {
+            (variable, ClusterSecret::parse(text.as_encoded_bytes()))
         }
-    }
+        (None, _) => return Ok(None),
+    };
+    secret.map(Some).with_context(|| format!("cannot use {source}"))
 }
 
 #[cfg(test)]

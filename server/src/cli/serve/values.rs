@@ -81,8 +81,10 @@ pub(super) fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 /// A size that the largest value fits in.
+pub(super) const LEAST_ROOM_BYTES: u64 = 8 << 10;
+
 pub(super) fn room(text: &str) -> Result<u64, &'static str> {
-    Some(size(text)?).filter(|bytes| *bytes >= 8 << 10).ok_or("must be at least 8KiB")
+    Some(size(text)?).filter(|bytes| *bytes >= LEAST_ROOM_BYTES).ok_or("must be at least 8KiB")
 }
 
 pub(super) fn budget(text: &str) -> Result<Budget, &'static str> {

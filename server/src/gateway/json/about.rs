@@ -1,12 +1,16 @@
 //! Routes about the service itself: its state, its ring, its gateways and its API.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, UNIX_EPOCH};
 
 use axum::http::Uri;
+use futures_util::future::join_all;
 use keyquay_node::{RouteMode, Timestamp};
 use keyquay_protocol::ErrorCode;
 use keyquay_protocol::json::{RouteReply, StatusReply, WhoamiReply};
+use tokio::time::timeout;
 
 use super::openapi::Document;
 use super::query::{Form, Parameter};
@@ -16,6 +20,9 @@ use crate::gateway::session::Cost;
 
 /// Writing out a document of some tens of kilobytes.
 pub(super) const REPORT: Cost = Cost::Units(8);
+
+/// How long `/servers.txt` waits for a name that it has never looked up.
+const LOOKUP_TIME: Duration = Duration::from_secs(2);
 
 const MODE: Parameter = Parameter {
     name: "mode",
@@ -50,8 +57,10 @@ async fn whoami(call: Call) -> Result<Json<WhoamiReply>, Failure> {
 }
 
 async fn status(call: Call) -> Result<Json<StatusReply>, Failure> {
-    let host = call.host.as_ref().and_then(|host| host.to_str().ok());
-    Ok(Json(StatusReply { stun: call.session.gateway.stun_url(host), ..call.node().status() }))
+    let gateway = &call.session.gateway;
+    let stun = gateway.stun_url(call.host.as_ref().and_then(|host| host.to_str().ok()));
+    let concerns = gateway.concerns.read().clone();
+    Ok(Json(StatusReply { stun, concerns, ..call.node().status() }))
 }
 
 async fn route(call: Call) -> Result<Json<RouteReply>, Failure> {
@@ -70,29 +79,39 @@ async fn readyz(call: Call) -> Result<String, Failure> {
 }
 
 async fn servers(call: Call) -> Result<String, Failure> {
-    let mut urls = call.node().public_urls();
-    // The address that it listens on may be private, or a wildcard. The caller's name for it works.
-    if call.node().config().public_url.is_empty() && call.session.gateway.readiness().is_ok() {
-        let host = call.host.as_ref().and_then(|host| host.to_str().ok());
-        urls.extend(host.map(|host| format!("http://{host}")));
+    let gateway = &call.session.gateway;
+    let with_address = async |host: String| {
+        let found = timeout(LOOKUP_TIME, gateway.resolver.resolve(&format!("{host}:0"))).await;
+        // The clients of 2005 know only IPv4.
+        (host, found.unwrap_or_default().into_iter().find(SocketAddr::is_ipv4).map(|it| it.ip()))
+    };
+    let hosts = call.node().public_urls().into_iter().filter_map(|url| host_of(&url));
+    let mut hosts =
+        BTreeMap::from_iter(join_all(hosts.map(with_address).collect::<Vec<_>>()).await);
+    // The address that it listens on may be private, or a wildcard. The caller's name for it works,
+    // but is not looked up: that would let strangers read a private network's DNS.
+    if call.node().config().public_url.is_empty() && gateway.readiness().is_ok() {
+        let asked = call.host.as_ref().and_then(|host| host_of(host.to_str().ok()?));
+        asked.map(|host| hosts.entry(host).or_default());
     }
-    Ok(server_list(call.node().now(), &urls))
+    Ok(server_list(call.node().now(), hosts))
+}
+
+fn host_of(url: &str) -> Option<String> {
+    url.parse::<Uri>().ok()?.host().map(str::to_owned)
 }
 
 async fn openapi(_: Call) -> Result<Document, Failure> {
     Ok(Document)
 }
 
-/// Clients skip the date, take the third field of each line, and dial port 5851 there. The second
-/// was the ring's own address, which is private now, so it only repeats the host.
-fn server_list(now: Timestamp, public_urls: &[String]) -> String {
-    let urls = public_urls.iter().filter_map(|url| url.parse::<Uri>().ok());
-    let mut hosts: Vec<_> = urls.filter_map(|url| url.host().map(str::to_owned)).collect();
-    hosts.sort_unstable();
-    hosts.dedup();
+/// Clients skip the date, and dial port 5851 at the address in the second field of a line, or at the
+/// name in the third. The second was the ring's own, which is private now, so it is the name's.
+fn server_list(now: Timestamp, hosts: BTreeMap<String, Option<IpAddr>>) -> String {
     let mut list = unix_date(now) + "\n";
-    for (number, host) in (1..).zip(hosts) {
-        writeln!(list, "{number}:\t{host}:5850\t{host}").expect("a String takes any text");
+    for (number, (host, ip)) in (1..).zip(hosts) {
+        let address = ip.map_or(host.clone(), |ip| ip.to_string());
+        writeln!(list, "{number}:\t{address}:5850\t{host}").expect("a String takes any text");
     }
     list
 }
@@ -110,12 +129,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_server_list_has_a_date_and_then_each_host_once() {
-        let urls = ["https://b.example/", "http://a.example:5851", "http://a.example:6000"];
+    fn the_server_list_has_a_date_and_then_each_host_with_its_address_if_that_is_known() {
+        let hosts = [("b.example".into(), None), ("a.example".into(), Some([192, 0, 2, 1].into()))];
         assert_eq!(
-            server_list(Timestamp::from_secs(1_123_061_400), &urls.map(String::from)),
+            server_list(Timestamp::from_secs(1_123_061_400), hosts.into()),
             "Wed Aug  3 09:30:00 UTC 2005\n\
-             1:\ta.example:5850\ta.example\n\
+             1:\t192.0.2.1:5850\ta.example\n\
              2:\tb.example:5850\tb.example\n",
         );
     }

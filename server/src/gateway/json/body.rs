@@ -16,11 +16,23 @@ pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     if malformed {
         return Err(Failure::invalid("the body must be UTF-8; give other bytes as value_base64"));
     }
+    if has_lost_its_quotes(text.trim()) {
+        return Err(Failure::invalid(
+            "the body is not valid JSON, and your shell may have removed or changed its quotes; \
+             on Windows, put it in a file and give curl -d @FILE",
+        ));
+    }
     // serde would also take an array, as the fields in order.
     if !text.trim_start().starts_with('{') {
         return Err(Failure::invalid(r#"the body must be a JSON object, such as {"value":"red"}"#));
     }
     serde_json::from_str(&text).map_err(|error| Failure::invalid(explain::<T>(&text, &error)))
+}
+
+/// What cmd.exe and PowerShell make of `'{"value":"red"}'`, and of the ways to escape it.
+fn has_lost_its_quotes(text: &str) -> bool {
+    let fields = text.strip_prefix('{').map(str::trim_start);
+    text.starts_with("'{") || fields.is_some_and(|it| !it.is_empty() && !it.starts_with(['"', '}']))
 }
 
 fn explain<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> String {
@@ -115,6 +127,14 @@ mod tests {
             detail::<RemoveSignedRequest>(r#"{"seq": "x, expected 271828"}"#),
             "seq must be a whole number, 0 or more",
         );
+    }
+
+    #[test]
+    fn json_that_a_shell_has_mangled_is_put_down_to_the_shell() {
+        for body in ["'{value:red}'", "{value:red}", r#"{\"value\":\"red\"}"#, "{ 'value': 'red' }"]
+        {
+            assert!(detail::<PutRequest>(body).contains("your shell may have"), "{body}");
+        }
     }
 
     #[test]

@@ -36,7 +36,8 @@ impl Call {
         let segments = RawPathParams::from_request_parts(head, &()).await.map_err(|_| {
             Failure::invalid("the path must be UTF-8; write any other key as 40 hex digits")
         })?;
-        let query = head.uri.query().unwrap_or_default();
+        // Monitors add a parameter to defeat caches. Where none is taken, none can be a slip.
+        let query = head.uri.query().filter(|_| !route.parameters.is_empty()).unwrap_or_default();
         let query = Parameters::parse(query.as_bytes(), &route.parameters)?;
         let consistency = match query.word(&CONSISTENCY) {
             Some("available") => Consistency::Available,

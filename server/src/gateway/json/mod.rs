@@ -25,7 +25,7 @@ use std::sync::{Arc, LazyLock};
 use axum::Router;
 use axum::extract::Request;
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::{MethodFilter, get, on};
@@ -37,7 +37,9 @@ pub(super) use self::reply::{Json, preflight, public};
 pub(super) use self::route::Route;
 use super::Gateway;
 use super::failure::Failure;
+use super::http::ACCESS_TOKEN;
 use super::session::{Cost, Operation, Session};
+use crate::pages;
 
 const PROTOCOL: &str = "json";
 
@@ -120,9 +122,16 @@ async fn answer(gateway: Arc<Gateway>, route: &'static Route, request: Request) 
 async fn guard(gateway: Arc<Gateway>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
     let (session, uri) = (Session::over_http(gateway, &mut head), head.uri.clone());
+    let accepted = head.headers.get(header::ACCEPT).and_then(|kinds| kinds.to_str().ok());
+    let is_browser = accepted.is_some_and(|kinds| kinds.contains("text/html"));
     let page = async { Ok(next.run(Request::from_parts(head, body)).await) };
     let result = session.call(operation("page", about::REPORT), uri.path(), page).await;
-    session.send(result.into_response())
+    session.send(match result {
+        Err(failure) if is_browser && failure.code() == ErrorCode::Unauthorized => {
+            pages::ask_for_token(uri.query().is_some_and(|query| query.contains(ACCESS_TOKEN)))
+        }
+        result => result.into_response(),
+    })
 }
 
 /// Answers a request that no route takes. That includes a preflight, which carries no token.

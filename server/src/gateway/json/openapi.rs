@@ -128,7 +128,7 @@ fn errors_by_status(route: &Route) -> BTreeMap<u16, BTreeSet<&'static str>> {
     let mut errors = route.errors.clone();
     errors.push(ErrorCode::InvalidRequest);
     if route.cost != Cost::Free {
-        errors.extend([ErrorCode::Unauthorized, ErrorCode::RateLimited]);
+        errors.extend([ErrorCode::Unauthorized, ErrorCode::Banned, ErrorCode::RateLimited]);
     }
     // A segment that is empty, or that holds a slash, can make it another path.
     if route.path.contains('{') {

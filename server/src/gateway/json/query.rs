@@ -106,6 +106,8 @@ impl Parameters {
             let (name, argument) = match known.iter().find(|known| known.name == name) {
                 Some(parameter) => (parameter.name, parameter.read(text.trim())?),
                 None if name == ACCESS_TOKEN => (ACCESS_TOKEN, None),
+                // jQuery's way to defeat caches.
+                None if name == "_" => continue,
                 None => return Err(unknown(&name, known)),
             };
             if given.iter().any(|(earlier, _)| *earlier == name) {
@@ -182,7 +184,8 @@ mod tests {
 
     #[test]
     fn values_are_read_as_people_type_them() {
-        let query = parse("&limit=%207%0D&consistency=QUORUM&access_token=t&").unwrap();
+        let query =
+            parse("&limit=%207%0D&consistency=QUORUM&access_token=t&_=1700000000&").unwrap();
         assert_eq!((query.count(&LIMIT), query.word(&CONSISTENCY)), (Some(7), Some("quorum")));
         for wait in ["wait=1.5", "wait=1500MS", "wait=1s+500ms"] {
             assert_eq!(parse(wait).unwrap().time(&WAIT), Some(Duration::from_millis(1500)));

@@ -85,7 +85,9 @@ impl Gateway {
             // The kernel may hand over several datagrams of one sender at once.
             for datagram in buffer[..arrival.len].chunks(arrival.stride.max(1)) {
                 let started = Instant::now();
-                let error = if rations.take(&identity.client.network(), started) {
+                let error = if self.access.is_banned(source.ip()) {
+                    Some(ErrorCode::Banned)
+                } else if rations.take(&identity.client.network(), started) {
                     let answer = answer(datagram, source);
                     answer.reply.inspect(|reply| socket.reply(&arrival, reply));
                     answer.is_refusal.then_some(ErrorCode::InvalidRequest)

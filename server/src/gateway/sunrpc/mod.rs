@@ -118,6 +118,9 @@ fn failed(failure: Failure) -> ReplyBody {
     match failure.code() {
         ErrorCode::InvalidRequest | ErrorCode::TooLarge => accepted(AcceptedStatus::GarbageArgs),
         ErrorCode::Unauthorized => ReplyBody::Denied(RejectedReply::AuthError(AuthError::TooWeak)),
+        ErrorCode::Banned => {
+            ReplyBody::Denied(RejectedReply::AuthError(AuthError::RejectedCredentials))
+        }
         _ => accepted(AcceptedStatus::SystemError),
     }
 }

@@ -1,20 +1,23 @@
 //! Reads a `methodCall` as real clients write it. dxr parses; this only tidies what it is given.
 
 use dxr::{MethodCall, Value};
+use encoding_rs::{Encoding, UTF_8};
 
 use crate::gateway::failure::Failure;
 
 /// Whether the body is meant as XML, well formed or not.
 pub(super) fn is_xml(body: &[u8]) -> bool {
-    encoding_rs::UTF_8.decode(body).0.trim_start().starts_with('<')
+    UTF_8.decode(body).0.trim_start().starts_with('<')
 }
 
 /// The method's name and its arguments.
 pub(super) fn method_call(body: &[u8]) -> Result<(String, Vec<Value>), Failure> {
-    // Latin-1 turns up in the application string, where the loss of a letter does no harm.
-    let (text, ..) = encoding_rs::UTF_8.decode(body);
+    // Undeclared Latin-1 turns up in the application string, where the loss of a letter does no harm.
+    let (text, ..) = declared_encoding(body).unwrap_or(UTF_8).decode(body);
     // C clients may count the NUL that ends their string.
-    let text = text.trim_end_matches('\0');
+    let text = text.trim_end_matches('\0').trim_start();
+    // The declaration is no longer true.
+    let text = text.split_once("?>").filter(|_| text.starts_with("<?xml")).map_or(text, |it| it.1);
     let mut call = parse(text)?;
     if call.params.is_empty()
         && let Some(mended) = gather_params(text)
@@ -22,6 +25,14 @@ pub(super) fn method_call(body: &[u8]) -> Result<(String, Vec<Value>), Failure> 
         call = parse(&mended)?;
     }
     Ok((call.name.into_owned(), call.params))
+}
+
+fn declared_encoding(body: &[u8]) -> Option<&'static Encoding> {
+    let declaration =
+        body.trim_ascii_start().strip_prefix(b"<?xml")?.split(|it| *it == b'>').next()?;
+    let (_, rest) = str::from_utf8(declaration).ok()?.split_once("encoding")?;
+    // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    Some(Encoding::for_label(rest.split(['"', '\'']).nth(1)?.as_bytes())?.output_encoding())
 }
 
 fn parse(text: &str) -> Result<MethodCall<'static>, Failure> {
@@ -76,6 +87,26 @@ mod tests {
         ] {
             let (name, arguments) = method_call(spelling.as_bytes()).expect(&spelling);
             assert_eq!((&*name, &arguments[..]), ("m", &clean[..]), "{spelling}");
+        }
+    }
+
+    #[test]
+    fn a_call_is_read_in_the_encoding_that_it_declares() {
+        let in_utf16 = format!("\u{feff}<?xml version='1.0' encoding='UTF-16'?>{CLEAN}");
+        let in_utf16 =
+            in_utf16.replace("SHA", "café").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let declaring = |label: &str, word: &[u8]| {
+            let (before, after) = CLEAN.split_once("SHA").unwrap();
+            let start = format!("<?xml version=\"1.0\" encoding = \"{label}\"?>{before}");
+            [start.as_bytes(), word, after.as_bytes()].concat()
+        };
+        for (body, word) in [
+            (declaring("ISO-8859-1", b"caf\xe9"), "café"),
+            (declaring("koi8-r", b"\xde\xc1\xca"), "чай"),
+            (declaring("UTF-16", "café".as_bytes()), "café"),
+            (in_utf16, "café"),
+        ] {
+            assert_eq!(method_call(&body).unwrap().1[3], Value::String(word.into()));
         }
     }
 

@@ -26,7 +26,7 @@ use super::session::Session;
 use super::signaling::{Calls, Conversation, Translator, key_of, operation};
 use super::websocket::{Ending, Outbox, WebSocket};
 use super::{Gateway, websocket};
-use crate::scheduler::{MAX_STREAMS, Scarce};
+use crate::scheduler::Scarce;
 
 const PROTOCOL: &str = "y-webrtc";
 
@@ -97,12 +97,13 @@ impl Translator for Topics {
 impl Topics {
     fn subscribe(&mut self, topics: Vec<String>, bytes: usize, calls: &mut Calls) {
         calls.note(PROTOCOL, "subscribe", bytes);
+        let most = calls.session.identity.client.most_watches();
         for topic in topics {
             let (room, outbox) = (room_of(&topic), calls.outbox.clone());
             if self.0.contains_key(&room.key) {
                 continue;
-            } else if self.0.len() == MAX_STREAMS {
-                return calls.refuse(PROTOCOL, Scarce::Streams.into());
+            } else if self.0.len() == most {
+                return calls.refuse(PROTOCOL, Scarce::Streams(most).into());
             }
             let place = calls.start(topic.len(), async move |session| {
                 let listening =

@@ -11,10 +11,13 @@
  * @property {number} capacity_bytes
  * @property {number} max_ttl
  * @property {number} max_value_bytes
+ * @property {Concern[]} concerns the worst first
  */
 
+/** @typedef {{rule: string, critical: boolean, text: string}} Concern */
+
 /**
- * @typedef {object} Member
+ * @typedef {object} CensusMember
  * @property {string} id
  * @property {string} public_url
  * @property {boolean} up
@@ -23,9 +26,6 @@
  * @property {number} stored_bytes
  * @property {number} capacity_bytes
  * @property {number} clock_offset_ms
- * @property {boolean} [short_of_room]
- * @property {number} [row_kinds]
- * @property {"not_due" | "no_majority" | "might_lose_writes" | "copying" | null} [not_retired]
  */
 
 /**
@@ -36,11 +36,10 @@
  * @typedef {object} Census
  * @property {string} leader
  * @property {number} taken_at
- * @property {Member[]} members
+ * @property {CensusMember[]} members
  * @property {number} records
  * @property {number} stored_bytes
  * @property {number} capacity_bytes
- * @property {number} under_replicated_ranges
  * @property {Canary | null} canary
  */
 
@@ -56,29 +55,27 @@
  *   number>} Load
  */
 
-/** @typedef {{client: string, neighbours: number, share: number}} Network */
+/** @typedef {{users: {client: string, share: number, refused: number}[]}} Ranking */
 
 /**
  * @typedef {object} Overview
  * @property {number} now
  * @property {number} started_at
  * @property {Status} status
- * @property {string | null} not_ready
+ * @property {boolean} is_ready
+ * @property {{id: string, up: boolean, address: string | null}[]} members
+ * @property {number} served_share
+ * @property {number | null} safe_share null on a lone node
  * @property {Census | null} census
- * @property {number} replicas
  * @property {number} connections
  * @property {number} sockets
  * @property {number} watchers
  * @property {Record<"rooms" | "members" | "watchers" | "messages" | "deliveries" | "gaps", number>} rooms
  * @property {number} waiting_writes
  * @property {Sample[]} history
- * @property {{client: string, share: number, refused: number}[] | null} clients null in public
  * @property {Load} load
- * @property {{work: Network[], memory: Network[]} | null} networks null in public
+ * @property {Record<"storage" | "time" | "memory", Ranking> | null} usage null in public
  */
-
-/** Longer than a busy node makes a call wait for its turn. */
-const PATIENCE_MS = 20_000;
 
 /** On a private service the page is opened with `?access_token=`. */
 export const token = new URLSearchParams(location.search).get("access_token")?.replaceAll(" ", "+");
@@ -87,12 +84,13 @@ export const token = new URLSearchParams(location.search).get("access_token")?.r
  * Gets `path`. A failure's message is fit to show.
  * @template Reply
  * @param {string} path relative to the page, which a proxy may have put under a prefix
+ * @param {number} patienceMs
  * @returns {Promise<Reply>}
  */
-export async function call(path) {
+export async function call(path, patienceMs) {
   const response = await fetch(path, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(patienceMs),
   }).catch(() => {
     throw new Error("the node does not answer");
   });

@@ -1,6 +1,7 @@
 /** Lines over time, with a legend that reads out the latest sample or the one pointed at. */
 
-import { byId, html, show, svg } from "./dom.js";
+import { byId, html, svg } from "./dom.js";
+import { update } from "./update.js";
 
 /** @import { Sample } from "./api.js" */
 /** @typedef {{name: string, tone: string, of: (sample: Sample) => number | null}} Series */
@@ -58,7 +59,7 @@ export class Chart {
     const chosen = history.toSorted((a, b) => distance(a) - distance(b)).at(0);
     const pointed = pointerX === null ? undefined : chosen;
 
-    show(
+    update(
       this.id,
       ...[0, ceiling / 2, ceiling].flatMap((value) => [
         svg("path", { class: "rule", d: `M${MARGIN.left} ${scales.y(value)}H${width}` }),
@@ -74,7 +75,7 @@ export class Chart {
       const value = chosen ? of(chosen) : null;
       return html("li", tone, `${name} `, html("b", "", value === null ? "–" : this.format(value)));
     });
-    show(`${this.id}-legend`, pointed ? html("li", "", clock(pointed.at)) : "", ...readings);
+    update(`${this.id}-legend`, pointed ? html("li", "", clock(pointed.at)) : "", ...readings);
   }
 }
 

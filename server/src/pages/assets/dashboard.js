@@ -2,15 +2,20 @@
 
 import { call, reason } from "./api.js";
 import { Chart } from "./chart.js";
-import { byId, figure, html, show } from "./dom.js";
-import { counted, duration, latency, percent, rough, shortId, size, whole } from "./format.js";
-import { NEARLY_FULL, concerns, fullness, stateOf } from "./health.js";
+import { byId, figure, html } from "./dom.js";
+import { counted, duration, latency, percent, rough, share, shortId, size, whole } from "./format.js";
+import { gauge, membersOf, showMembers } from "./members.js";
 import { drawRing } from "./ring.js";
+import { update } from "./update.js";
 
-/** @import { Canary, Load, Member, Overview } from "./api.js" */
-/** @import { Concern } from "./health.js" */
+/** @import { Canary, Concern, Load, Overview, Ranking } from "./api.js" */
 
 const REFRESH_MS = 2000;
+
+/** A node that takes longer may have hung, and what is shown can no longer be believed. */
+const PATIENCE_MS = 3000;
+
+const USERS_SHOWN = 5;
 
 const PRIVATE = "Clients are shown only on --admin-listen, opened by IP address or as localhost.";
 
@@ -29,99 +34,77 @@ const charts = [
 /** @param {Overview} overview */
 function showOverview(overview) {
   const { now, status, census } = overview;
-  const ready = !overview.not_ready;
-  const alone = { ...status, public_url: "", up: true, ready, clock_offset_ms: 0 };
-  const members = census?.members ?? [alone];
+  const members = membersOf(overview);
   const uptime = duration(now - overview.started_at);
 
-  show("identity", `node ${shortId(status.id)} · version ${status.version} · up ${uptime}`);
-  show("census-age", census ? `counted ${duration(now - census.taken_at)} ago` : "");
-  showConcerns(concerns(overview));
-  drawRing(members, status.leader, status.id);
+  update("identity", `node ${shortId(status.id)} · version ${status.version} · up ${uptime}`);
+  update("census-age", census ? `figures from ${duration(now - census.taken_at)} ago` : "");
+  showConcerns(status.concerns);
+  drawRing(members, status.id);
   showTotals(overview);
   for (const chart of charts) chart.draw(overview.history);
-  show("members", ...members.map((member) => memberRow(member, overview)));
-  showClients(overview);
+  showMembers(members, status.id);
+  showUsers("clients", overview.usage && { storage: overview.usage.storage });
+  showUsers("networks", overview.usage && { time: overview.usage.time, memory: overview.usage.memory });
   showCanary(census?.canary);
   showLoad(overview.load);
-  showNetworks(overview);
   showRooms(overview);
 }
 
-/** @param {Concern[]} found the worst first */
-function showConcerns(found) {
-  const level = found.at(0)?.level ?? "healthy";
+/** @param {Omit<Concern, "rule">[]} concerns the worst first */
+function showConcerns(concerns) {
+  /** @param {{critical: boolean}} concern */
+  const levelOf = ({ critical }) => (critical ? "critical" : "warning");
+  const level = concerns.length ? levelOf(concerns[0]) : "healthy";
   const verdict = { healthy: "Healthy", warning: "Needs attention", critical: "In trouble" }[level];
   byId("verdict").className = level;
-  show("verdict", verdict);
-  show("concerns", ...found.map(({ level, text }) => html("li", level, text)));
+  update("verdict", verdict);
+  update("concerns", ...concerns.map((concern) => html("li", levelOf(concern), concern.text)));
   document.title = `${verdict} · Keyquay`;
 }
 
 /** @param {Overview} overview */
-function showTotals({ status, census, connections, watchers, waiting_writes }) {
-  const ring = census ?? status;
-  const used = `${percent(fullness(ring))} of ${size(ring.capacity_bytes)}`;
-  show(
+function showTotals({ status, census, served_share, safe_share, connections, watchers, waiting_writes }) {
+  const { stored_bytes, capacity_bytes, records } = census ?? status;
+  const used = `${percent(stored_bytes / capacity_bytes)} of ${size(capacity_bytes)}`;
+  update(
     "totals",
-    figure("Stored in the ring", size(ring.stored_bytes), used),
-    figure("Records", whole(ring.records), "every copy counted"),
+    figure("Keys served", share(served_share), "through this node"),
+    safe_share === null
+      ? figure("After one more loss", "–", "this node is alone")
+      : figure("After one more loss", share(safe_share), "sure to be served"),
+    figure("Stored in the ring", size(stored_bytes), used),
+    figure("Records", whole(records), "every copy counted"),
     figure("Connections here", whole(connections), counted(watchers, "watcher")),
     figure("Waiting writes", whole(waiting_writes), "in this node's queue"),
   );
 }
 
 /**
- * @param {Member} member
- * @param {Overview} overview
+ * @param {string} id
+ * @param {Record<string, Ranking> | null} rankings by resource
  */
-function memberRow(member, { status }) {
-  const { tone, word } = stateOf(member, status.leader);
-  const id = html("code", "id", member.id);
-  id.title = member.id;
-  const offset = `${member.clock_offset_ms > 0 ? "+" : ""}${whole(member.clock_offset_ms)} ms`;
-  const used = gauge(fullness(member), fullness(member) >= NEARLY_FULL ? "warning" : "");
-  used.title = `${size(member.stored_bytes)} of ${size(member.capacity_bytes)}`;
-  const self = member.id === status.id ? html("span", "muted optional", " this node") : "";
-  return html(
-    "tr",
-    "",
-    html("td", "", id, self),
-    html("td", "", html("span", `state ${tone}`, word)),
-    html("td", "muted optional", member.public_url || "–"),
-    html("td", "number optional", member.up ? offset : "–"),
-    html("td", "number optional", member.up ? whole(member.records) : "–"),
-    html("td", "", member.up ? used : "–"),
+function showUsers(id, rankings) {
+  const rows = Object.entries(rankings ?? {}).flatMap(([resource, { users }]) =>
+    users.slice(0, USERS_SHOWN).map(({ client, share, refused }) => {
+      const note = refused ? html("span", "state refused", `${rough(refused)} refused`) : resource;
+      return html(
+        "tr",
+        "",
+        html("td", "", html("code", "", client)),
+        html("td", "number muted", note),
+        html("td", "", gauge(share)),
+      );
+    }),
   );
-}
-
-/** @param {Overview} overview */
-function showClients({ clients }) {
-  if (!clients) {
-    show("clients", html("p", "muted", PRIVATE));
-    return;
-  }
-  if (!clients.length) {
-    show("clients", html("p", "muted", "Nobody has put anything here lately."));
-    return;
-  }
-  const rows = clients.map(({ client, share, refused }) => {
-    const refusals = refused ? html("span", "state refused", `${rough(refused)} refused`) : "";
-    return html(
-      "tr",
-      "",
-      html("td", "", html("code", "", client)),
-      html("td", "number", refusals),
-      html("td", "", gauge(share, "")),
-    );
-  });
-  show("clients", html("table", "", html("tbody", "", ...rows)));
+  const none = html("p", "muted", rankings ? "Nobody has used any lately." : PRIVATE);
+  update(id, rows.length ? html("table", "", html("tbody", "", ...rows)) : none);
 }
 
 /** @param {Load} load */
 function showLoad(load) {
   const used = load.connection_bytes + load.reserved_bytes + load.held_bytes;
-  show(
+  update(
     "load",
     figure("Memory in use", size(used), `of ${size(load.budget_bytes)}`),
     figure("Calls waiting", whole(load.waiting_calls), "for their turn"),
@@ -133,27 +116,8 @@ function showLoad(load) {
 }
 
 /** @param {Overview} overview */
-function showNetworks({ networks }) {
-  const resources = Object.entries({ time: networks?.work, memory: networks?.memory });
-  const rows = resources.flatMap(([resource, heaviest = []]) =>
-    heaviest.map(({ client, neighbours, share }) => {
-      const more = neighbours ? html("span", "muted", ` and ${whole(neighbours)} more`) : "";
-      return html(
-        "tr",
-        "",
-        html("td", "", html("code", "", client), more),
-        html("td", "number muted", resource),
-        html("td", "", gauge(share, "")),
-      );
-    }),
-  );
-  const none = html("p", "muted", networks ? "Nobody is asking for anything." : PRIVATE);
-  show("networks", rows.length ? html("table", "", html("tbody", "", ...rows)) : none);
-}
-
-/** @param {Overview} overview */
 function showRooms({ sockets, rooms }) {
-  show(
+  update(
     "rooms",
     figure("Sockets", whole(sockets)),
     figure("Rooms kept", whole(rooms.rooms)),
@@ -166,7 +130,7 @@ function showRooms({ sockets, rooms }) {
 /** @param {Canary | null | undefined} canary */
 function showCanary(canary) {
   if (!canary) {
-    show("canary", html("p", "muted", "It is not running. --canary-interval turns it on."));
+    update("canary", html("p", "muted", "It is not running. --canary-interval turns it on."));
     return;
   }
   /** @param {number} ms */
@@ -179,26 +143,16 @@ function showCanary(canary) {
     figure("Mean", read(canary.mean_ms)),
     figure("95th percentile", read(canary.p95_ms)),
   ];
-  show("canary", html("dl", "figures", ...figures));
-}
-
-/**
- * @param {number} fraction
- * @param {string} tone
- */
-function gauge(fraction, tone) {
-  const filled = html("div", tone);
-  filled.style.width = percent(Math.min(fraction, 1));
-  return html("div", "gauge", html("div", "bar", filled), html("span", "number", percent(fraction)));
+  update("canary", html("dl", "figures", ...figures));
 }
 
 async function refresh() {
   const main = document.querySelector("main");
   try {
-    showOverview(await call("dashboard/overview"));
+    showOverview(await call("dashboard/overview", PATIENCE_MS));
     main?.classList.remove("stale");
   } catch (error) {
-    showConcerns([{ level: "critical", text: `These figures are not live: ${reason(error)}.` }]);
+    showConcerns([{ critical: true, text: `These figures are not live: ${reason(error)}.` }]);
     main?.classList.add("stale");
   }
   setTimeout(refresh, REFRESH_MS);

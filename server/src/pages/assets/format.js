@@ -13,6 +13,16 @@ export const rough = (value) => ROUGH.format(value);
 /** @param {number} fraction */
 export const percent = (fraction) => `${(100 * fraction).toFixed(1)}%`;
 
+/**
+ * In whole percent, and never rounded to none or to all.
+ * @param {number} fraction
+ */
+export function share(fraction) {
+  const isPartial = fraction > 1e-6 && fraction < 1 - 1e-6;
+  const rounded = Math.round(100 * fraction);
+  return `${isPartial ? Math.min(99, Math.max(1, rounded)) : rounded}%`;
+}
+
 /** @param {number} ms */
 export const latency = (ms) =>
   ms < 1000 ? `${rough(+ms.toFixed(3))} ms` : `${rough(ms / 1000)} s`;

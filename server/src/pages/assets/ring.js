@@ -1,15 +1,16 @@
 /** The circle of keys, with each member at its id and the arc of which it is the root. */
 
-import { byId, show, svg } from "./dom.js";
-import { stateOf } from "./health.js";
+import { byId, svg } from "./dom.js";
+import { update } from "./update.js";
 
-/** @import { Member } from "./api.js" */
+/** @import { Member } from "./members.js" */
 
 const RADIUS = 124;
 const LABEL_RADIUS = 166;
 
-/** Angles are in turns, clockwise from the top. This is the room that one label needs. */
+/** Angles are in turns, clockwise from the top. This is the room that a label and a node need. */
 const LABEL_TURNS = 1 / 17;
+const NODE_TURNS = 1 / 29;
 const GAP_TURNS = 0.003;
 
 /** In a larger ring only the members that stand out are labelled. */
@@ -20,33 +21,33 @@ const CROSS = "M-3.2-4.8 0-1.6 3.2-4.8 4.8-3.2 1.6 0 4.8 3.2 3.2 4.8 0 1.6-3.2 4
 
 /**
  * @param {Member[]} members in id order
- * @param {string | null} leader
  * @param {string} self
  */
-export function drawRing(members, leader, self) {
+export function drawRing(members, self) {
   const turns = members.map(({ id }) => parseInt(id.slice(0, 8), 16) / 2 ** 32);
+  const nodeTurns = spread(turns, Math.min(NODE_TURNS, 0.9 / members.length));
   const places = members.map((member, index) => {
     const turn = turns[index];
     const before = turns[index - 1] ?? turns[turns.length - 1] - 1;
     const after = turns[index + 1] ?? turns[0] + 1;
     // A key's root is the nearest member, so ranges meet half way between neighbours.
     const [from, to] = [(before + turn) / 2, (turn + after) / 2];
-    return { id: member.id, ...stateOf(member, leader), turn, from, to };
+    return { ...member, turn: nodeTurns[index], from, to };
   });
   const labelled = places
     .filter(({ id, tone }) => members.length <= MAX_LABELS || tone !== "up" || id === self)
     .slice(0, MAX_LABELS);
-  const labelTurns = spread(labelled.map(({ turn }) => turn));
+  const labelTurns = spread(labelled.map(({ turn }) => turn), LABEL_TURNS);
   const up = members.filter((member) => member.up).length;
 
   byId("ring").setAttribute("aria-label", `The ring, with ${up} of ${members.length} members up`);
-  show(
+  update(
     "ring",
     ...Array.from({ length: 64 }, (_, index) => tick(index)),
     ...places.map((place) => svg("g", { class: `member ${place.tone}` }, range(place))),
     ...labelled.map((place, index) => label(place, labelTurns[index], place.id === self)),
-    // Last, so that no neighbour's arc covers them.
-    ...places.map(node),
+    // Last, so that no arc covers them, and in a crowd those that stand out are on top.
+    ...places.toSorted((a, b) => Number(a.tone !== "up") - Number(b.tone !== "up")).map(node),
     svg("text", { class: "count", y: 8 }, `${up}/${members.length}`),
     svg("text", { y: 30 }, "members up"),
   );
@@ -111,15 +112,16 @@ function label({ id, tone, word, turn }, labelTurn, isSelf) {
 }
 
 /**
- * Nudges neighbours apart until their labels fit.
+ * Nudges neighbours apart until each has its room.
  * @param {number[]} wanted in rising order
+ * @param {number} room
  */
-function spread(wanted) {
+function spread(wanted, room) {
   const turns = [...wanted];
   for (let pass = 0; pass < 100; pass++) {
     for (const index of turns.keys()) {
       const next = (index + 1) % turns.length;
-      const overlap = LABEL_TURNS - (turns[next] + (next ? 0 : 1) - turns[index]);
+      const overlap = room - (turns[next] + (next ? 0 : 1) - turns[index]);
       if (overlap > 0) {
         turns[index] -= overlap / 2;
         turns[next] += overlap / 2;

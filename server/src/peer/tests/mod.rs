@@ -229,7 +229,7 @@ async fn a_copy_is_refused_while_the_original_answers_at_its_address() {
 #[tokio::test]
 async fn releases_get_on_only_if_they_speak_one_protocol_version() {
     let member = Member::start(1).await;
-    let tls = Tls::new(&rig::secret()).unwrap();
+    let tls = Tls::new(&rig::secret(), None).unwrap();
     let greet = async |version| {
         let hello = Hello::new(NodeId::from_bytes([2; 20]), rig::terms());
         let socket = TcpStream::connect(&member.address).await.unwrap();

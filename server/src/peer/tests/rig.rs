@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use keyquay_node::{Peer, Unreachable};
-use keyquay_protocol::{NodeId, Ttl};
+use keyquay_protocol::NodeId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -26,7 +26,7 @@ pub(super) fn secret() -> ClusterSecret {
 }
 
 pub(super) fn terms() -> Terms {
-    Terms { replicas: 3, max_ttl: Ttl::default() }
+    Terms { replicas: 3 }
 }
 
 pub(super) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
@@ -120,7 +120,7 @@ impl Member {
             heard: Mutex::default(),
             addresses: Mutex::default(),
         });
-        let switchboard = Switchboard::new(&secret(), terms(), 64 << 20).unwrap();
+        let switchboard = Switchboard::new((&secret(), None), terms(), 64 << 20).unwrap();
         let ((listener, direct_address), (plug, address)) = (listen().await, listen().await);
         let (links, cable) = (switchboard.links(), Arc::new(Cable::default()));
         let tasks = [

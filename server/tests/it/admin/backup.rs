@@ -112,6 +112,8 @@ async fn import_says_what_is_wrong_and_on_which_line() {
         (lines[..3].concat().into(), "the export is cut off"),
         (backup[..lines[0].len() + 100].into(), "line 2: this line is cut off"),
         (with_third(b"\xff\xfe{"), "line 3: this is not UTF-8"),
+        (with_third(b"\x1f\x8b\x08"), "line 3: this is compressed"),
+        (with_third(b"{"), "line 3: a row must be on one line"),
         (with_third(&[b'x'; 100_000]), "line 3: this is too long"),
         (with_third(br#"{"export":"begin","format":2}"#), "line 3: the export is in format 2"),
         (with_third(br#"{"export":"begin","format":"1"}"#), "last line: invalid type: string"),
@@ -125,8 +127,8 @@ async fn import_says_what_is_wrong_and_on_which_line() {
     assert_eq!(node.values("k").await, ["a", "b", "c"]);
 
     let strict = start(&["--max-ttl", "1m"]).await;
-    let error = import(&strict, &backup).await.unwrap_err();
-    assert!(error.contains("line 2:") && error.contains("--max-ttl"), "{error}");
+    import(&strict, &backup).await.unwrap();
+    assert_eq!(export(&strict).await, backup, "a lower --max-ttl shortens no life");
 }
 
 #[tokio::test]

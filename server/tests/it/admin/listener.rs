@@ -46,7 +46,7 @@ async fn without_one_they_are_public_and_there_are_no_commands() {
     assert!(error.contains("is that a node's --admin-listen?"), "{error}");
 
     node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
-    assert_eq!(overview(&node, "localhost").await["clients"], Value::Null);
+    assert_eq!(overview(&node, "localhost").await["usage"], Value::Null);
 }
 
 #[tokio::test]
@@ -80,7 +80,7 @@ async fn clients_are_shown_only_at_a_host_that_cannot_be_rebound() {
     node.post("/v1/keys/k", json!({"value": "v"})).await.ok();
     let shown = json!([{"client": "127.0.0.1", "share": 1.0, "refused": 0}]);
     for (host, clients) in [("127.0.0.1:5853", shown), ("rebound.test", Value::Null)] {
-        assert_eq!(overview(&node.admin(), host).await["clients"], clients);
+        assert_eq!(overview(&node.admin(), host).await["usage"]["storage"]["users"], clients);
     }
 }
 
@@ -95,7 +95,10 @@ async fn a_command_needs_its_header_and_no_origin() {
         Answer::to(request.json(&block)).await.status
     };
     let marked = ("keyquay-admin", "1");
-    for command in ["block", "leave", "forget", "export", "import"] {
+    for command in [
+        "block", "blocks", "ban", "bans", "inspect", "top", "reload", "leave", "forget", "export",
+        "import",
+    ] {
         assert_eq!(send(command, &[]).await, 403);
         assert_eq!(send(command, &[marked, ("origin", "null")]).await, 403);
     }

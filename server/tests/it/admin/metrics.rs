@@ -108,7 +108,7 @@ async fn the_metrics_show_a_member_that_has_no_room_for_its_copies() {
         full.fill(&key.to_string(), &[&"v".repeat(6000)]).await;
     }
     let seed = full.peer_address().to_string();
-    let mut small = Process::new(&["--capacity", "8KiB", "--join", &seed]).with_peer_port();
+    let mut small = Process::new(&["--capacity", "24KiB", "--join", &seed]).with_peer_port();
     small.spawn();
     reads(&full, &[("members_short_of_room", 1.0)]).await;
 }

@@ -2,12 +2,15 @@
 
 mod auth;
 mod backup;
+mod bans;
 mod formats;
 mod listener;
 mod majority;
 mod metrics;
 mod pages;
+mod reports;
 mod ring;
+mod slow_links;
 
 use std::io::{Seek as _, Write as _};
 

@@ -42,47 +42,89 @@ async function assertNoMarkupAndFitsAPhone() {
 }
 
 /**
+ * Walks a ring of three through its troubles. SIGSTOP stands for a partition, and then for a hang.
  * @param {string} url
- * @param {string} down the id of the one member in three that is down
+ * @param {string} id of the member that goes first
+ * @param {string} machine its peer address
+ * @param {string[]} pids of the page's own node, of the next to go, and of that member
  */
-async function dashboard(url, down) {
+async function dashboard(url, id, machine, ...pids) {
+  const [own, second, first] = pids.map(Number);
   await page.goto(url);
-  await shows("#ring", "2/3");
-  await page.locator(`#ring .down[data-id="${down}"]`).waitFor();
-  await page.locator("#ring .leader[data-id]").waitFor();
-  await shows("#concerns", `Member ${down.slice(0, 8)} is down.`);
+  await shows("#verdict", "Healthy");
+  await shows("#totals", "After one more loss100%");
+  await shows("#clients", "127.0.9.9");
   await shows("#canary", "Read back");
   await page.locator("#rate .line.answered").waitFor({ state: "attached" });
-  await page.locator("#latency .line.p99").first().waitFor({ state: "attached" });
 
-  // A node refuses such names, so they are slipped into its reply.
+  const row = page.locator("#members tr", { hasText: machine });
+  await row.getByRole("button").press("Enter");
+  assert.equal(await page.evaluate(() => navigator.clipboard.readText()), id);
+  await row.locator(".id").click();
+  process.kill(first, "SIGSTOP");
+  await row.locator(".state.down").waitFor();
+  assert.equal(await page.evaluate(() => `${getSelection()}`), id.slice(0, 8));
+  await page.locator(`#ring .down[data-id="${id}"]`).waitFor();
+  await shows("#concerns", `Member ${id.slice(0, 8)} (${machine}) is down.`);
+  await shows("#concerns", "100% of keys are served, but would not survive");
+  await shows("#verdict", "Needs attention");
+  await assertReadable("one-down");
+
+  process.kill(second, "SIGSTOP");
+  await shows("#concerns", "100% of keys cannot be read or written");
+  await shows("#totals", "Keys served0%");
+  await shows("#verdict", "In trouble");
+  await assertReadable("two-down");
+
+  for (const pid of [first, second]) process.kill(pid, "SIGCONT");
+  await shows("#totals", "After one more loss100%");
+  process.kill(own, "SIGSTOP");
+  await page.locator("#concerns", { hasText: "not live" }).waitFor({ timeout: 15_000 });
+  process.kill(own, "SIGCONT");
+
+  // A node refuses such names, and ids fall by chance, so they are slipped into its reply.
   await page.route("**/overview", async (route) => {
     const json = await (await route.fetch()).json();
-    json.clients = [{ client: MARKUP, share: 0.25, refused: 7 }];
-    json.census.members[0].public_url = json.not_ready = MARKUP;
-    json.census.members.pop();
-    json.replicas = 2;
-    Object.assign(json.census.members[0], { up: true, short_of_room: true, row_kinds: 4 });
-    Object.assign(json.census.members[1], { row_kinds: 5, not_retired: "might_lose_writes" });
-    json.networks.memory = [{ client: MARKUP, neighbours: 255, share: 0.5 }];
-    json.load.held_bytes = json.load.budget_bytes;
+    json.usage.storage.users = [{ client: MARKUP, share: 0.25, refused: 7 }];
+    json.status.concerns = [{ critical: false, text: MARKUP }];
+    json.members = ["0", "1", "2"].map((digit) => ({ id: digit.padStart(40, "a"), up: true, address: MARKUP }));
     await route.fulfill({ json });
   });
   for (const place of ["#clients", "#members", "#concerns"]) await shows(place, MARKUP);
   await shows("#clients", "7 refused25.0%");
-  await shows("#networks", `${MARKUP} and 255 morememory50.0%`);
-  await shows("#load", "Memory in use");
-  await shows("#concerns", "--request-memory is nearly used up");
-  for (const risk of ["A ring of two stops", "With --replicas 2"]) await shows("#concerns", risk);
-  for (const hitch of ["short of room", "not retired: some writes", "on an older release"]) {
-    await shows("#concerns", hitch);
-  }
-  await assertNoMarkupAndFitsAPhone();
-
-  await page.route("**/overview", (route) => route.abort());
-  await shows("#concerns", "These figures are not live");
+  const [a, b] = await Promise.all([0, 1].map((index) => page.locator("#ring .node").nth(index).boundingBox()));
+  assert.ok(a && b && Math.hypot(a.x - b.x, a.y - b.y) > 0.9 * a.width, "close ids hide each other");
+  await assertReadable("close-ids");
   await page.unrouteAll({ behavior: "ignoreErrors" });
-  await shows("#concerns", "is down");
+}
+
+/**
+ * Checks the layout, and each label's contrast in both colour schemes.
+ * @param {string} name of the screenshot, which is taken if SCREENSHOTS names a directory
+ */
+async function assertReadable(name) {
+  await assertNoMarkupAndFitsAPhone();
+  for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
+    await page.emulateMedia({ colorScheme });
+    const contrasts = await page.locator("#verdict, .state").evaluateAll((labels) => {
+      const canvas = /** @type {OffscreenCanvasRenderingContext2D} */ (new OffscreenCanvas(1, 1).getContext("2d"));
+      /** @param {string[]} layers */
+      const luminance = (...layers) => {
+        for (canvas.fillStyle of layers) canvas.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+      };
+      return labels.map((label) => {
+        const { color, backgroundColor } = getComputedStyle(label);
+        const behind = getComputedStyle(label.closest(".card") ?? document.body).backgroundColor;
+        const ratio = luminance(color) / luminance(behind, backgroundColor);
+        return Math.max(ratio, 1 / ratio);
+      });
+    });
+    assert.ok(Math.min(...contrasts) >= 4.5, `${colorScheme}: ${contrasts}`);
+  }
+  const directory = process.env.SCREENSHOTS;
+  if (directory) await page.screenshot({ path: `${directory}/${name}.png`, fullPage: true });
 }
 
 /**
@@ -91,7 +133,13 @@ async function dashboard(url, down) {
  */
 async function holder(url, token) {
   assert.equal((await page.goto(url))?.status(), 401);
-  await page.goto(`${url}/?access_token=${token}`);
+  assert.equal(await page.getByRole("alert").count(), 0);
+  await page.getByLabel("Token").fill("a guess");
+  await press("Open");
+  await shows("[role=alert]", "not one that this service knows");
+  await assertReadable("token");
+  await page.getByLabel("Token").fill(token);
+  await press("Open");
   await press("Put");
   await shows("#values", "ahoy");
   assert.ok(!(await page.locator("main").innerText()).includes(token));

@@ -4,7 +4,7 @@
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{census, run, start};
+use super::{run, start};
 use crate::harness::{Process, Ring};
 
 const TOKEN: &str = "aGVsbG8+d29ybGQ/0123456789abcdef";
@@ -32,13 +32,13 @@ async fn the_pages_forbid_all_that_is_not_their_own_and_every_asset_is_served() 
 
 #[tokio::test]
 #[ignore = "needs Chromium and npm ci"]
-async fn the_dashboard_shows_the_ring_and_html_stays_text() {
-    let mut ring = Ring::start(3, &["--replace-after", "1d", "--canary-interval", "1s"]).await;
-    let down = ring[2].id().await;
-    ring[2].terminate();
-    census(&ring[0], 2, 3).await;
-    ring[0].post("/v1/keys/k", json!({"value": "v"})).await.ok();
-    browse("dashboard", &[&ring[0].admin_url(), &down]).await;
+async fn the_dashboard_says_what_clients_get_as_members_go_and_html_stays_text() {
+    let ring = Ring::start(3, &["--replace-after", "1d", "--canary-interval", "1s"]).await;
+    ring[1].calling_from([127, 0, 9, 9]).fill("k", &["v"]).await;
+    let (url, id, machine) = (ring[0].admin_url(), ring[2].id().await, ring[2].peer_address());
+    let pids = ring.iter().map(|node| node.pid().as_raw_pid().to_string());
+    let arguments = Vec::from_iter([url, id, machine.to_string()].into_iter().chain(pids));
+    browse("dashboard", &Vec::from_iter(arguments.iter().map(String::as_str))).await;
 }
 
 #[tokio::test]

@@ -292,6 +292,5 @@ async fn status_adds_the_census_only_when_the_gateway_serves_one() {
     let shell = Shell::at(impostor(with).await);
     let text = shell.ok("status").await;
     assert!(text.contains("0 of 1 members up") && text.contains("abababab  down"), "{text}");
-    assert!(text.contains("abababab is not retired, since half of the members"), "{text}");
     assert_eq!(shell.json("status").await["census"]["records"], 7);
 }

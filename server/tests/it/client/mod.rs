@@ -15,6 +15,7 @@ mod namespace_watch;
 mod namespaces;
 mod rooms;
 mod scripts;
+mod surroundings;
 
 // Their `main` is not called; each offers the rest of itself as `run`.
 #[allow(dead_code)]

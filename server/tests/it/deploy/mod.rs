@@ -1,5 +1,6 @@
 //! The files in `deploy/`.
 
+mod faults;
 mod local_ring;
 mod partition;
 mod proxies;

@@ -19,11 +19,18 @@ async fn nginx_serves_a_ring() {
     let head = classic_reply_head(&proxy).await;
     assert!(head.lines().last().unwrap().starts_with("Content-Length: "), "{head}");
 
+    let ping = "<methodCall><methodName>ping</methodName></methodCall>";
+    let ping = proxy.request(Method::POST, "/").header("accept-encoding", "gzip").body(ping);
+    assert!(Answer::to(ping).await.text.ends_with("</methodResponse>\n"));
+
     let too_large = proxy.request(Method::POST, "/v1/keys/k").body(vec![b' '; 65_537]);
     assert_problem(&Answer::to(too_large).await, 413, "too_large");
     caps_the_requests_of_one_address(&proxy).await;
     keeps_tokens_out_of_its_log(&proxy, &mut ring).await;
     assert_problem(&proxy.post("/v1/keys/k", json!({"value": "v"})).await, 504, "outcome_unknown");
+    for path in ["/v1/keys/k", "/v1/keys/k?wait=1"] {
+        assert_problem(&proxy.get(path).await, 503, "unavailable");
+    }
 }
 
 #[tokio::test]
@@ -81,12 +88,13 @@ async fn serves_todays_clients(proxy: &Proxy) {
     }
 }
 
-/// Calls as a client from 2005 does, on the plain port.
+/// Calls as a client from 2005 does, on the plain port, and shuts its sending side.
 async fn classic_reply_head(proxy: &Proxy) -> String {
     let call = "<methodCall><methodName>ping</methodName></methodCall>";
     let request = format!("POST / HTTP/1.0\r\nContent-length: {}\r\n\r\n{call}", call.len());
     let mut connection = TcpStream::connect(proxy.address()).await.unwrap();
     connection.write_all(request.as_bytes()).await.unwrap();
+    connection.shutdown().await.unwrap();
     let mut reply = String::new();
     connection.read_to_string(&mut reply).await.unwrap();
 

@@ -34,7 +34,7 @@ async fn founds_a_ring_that_wants_a_token(files: &[&str]) {
     fs::write(&token, "7c1e9a40d2b85f36").unwrap();
     let token = token.path().to_str().unwrap();
     *settings.get_mut("KEYQUAY_ADMIN_TOKEN_FILE").unwrap() = token.into();
-    *settings.get_mut("KEYQUAY_PUBLIC_URL").unwrap() = "https://keyquay.example.org".into();
+    *settings.get_mut("KEYQUAY_PUBLIC_URL").unwrap() = "https://localhost".into();
 
     let mut nodes = [(); 3].map(|()| Process::new(&[]).with_peer_port().with_admin_port());
     let seeds = settings.get_mut("KEYQUAY_JOIN").unwrap();
@@ -51,7 +51,7 @@ async fn founds_a_ring_that_wants_a_token(files: &[&str]) {
     }
     nodes[0].fill("k", &["v"]).await;
     assert_eq!(nodes[2].values("k").await, ["v"]);
-    assert!(nodes[0].get("/servers.txt").await.text.contains("keyquay.example.org"));
+    assert!(nodes[0].get("/servers.txt").await.text.contains("localhost"));
 
     let mut export = tokio::process::Command::from(keyquay());
     export.args(["admin", "--admin", &nodes[1].admin_url(), "export"]);
@@ -72,6 +72,23 @@ async fn the_compose_file_founds_a_ring() {
 #[tokio::test]
 async fn the_stateful_set_founds_a_ring() {
     founds_a_ring_that_wants_a_token(&["deploy/kubernetes.yaml"]).await;
+}
+
+#[test]
+fn a_pod_asks_for_the_most_memory_that_its_settings_can_take() {
+    let file = "deploy/kubernetes.yaml";
+    let bytes = |size: &str| size.parse::<bytesize::ByteSize>().unwrap().as_u64();
+    let setting = |name: &str| bytes(&settings(&[file])[name]);
+    let most = 2 * (setting("KEYQUAY_REQUEST_MEMORY") + bytes("64MiB"))
+        + 5 * setting("KEYQUAY_CAPACITY")
+        + bytes("67MiB");
+    let text = read(file);
+    let asked: Vec<_> =
+        text.split("memory: ").skip(1).map(|rest| bytes(rest.split(' ').next().unwrap())).collect();
+    assert!(
+        asked.len() == 2 && asked.iter().all(|asked| (most..2 * most).contains(asked)),
+        "{asked:?}"
+    );
 }
 
 #[test]

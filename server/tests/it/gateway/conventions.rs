@@ -126,7 +126,7 @@ async fn a_full_node_refuses_puts_in_each_protocols_own_words() {
 
 #[tokio::test]
 async fn a_lone_node_describes_itself_and_its_caller() {
-    let flags = ["--public-url", "https://quay.example", "--trusted-proxy", "127.0.0.1"];
+    let flags = ["--public-url", "https://localhost", "--trusted-proxy", "127.0.0.1"];
     let gateway = Process::start(&flags).await;
     gateway.fill("k", &["v"]).await;
     let status = gateway.get("/v1/status").await.ok();
@@ -139,7 +139,7 @@ async fn a_lone_node_describes_itself_and_its_caller() {
         assert_eq!(route, json!({"root": id, "replicas": [id], "path": [id]}));
     }
     let servers = gateway.get("/servers.txt").await.text;
-    assert!(servers.ends_with("\n1:\tquay.example:5850\tquay.example\n"), "{servers}");
+    assert!(servers.ends_with("\n1:\t127.0.0.1:5850\tlocalhost\n"), "{servers}");
 
     assert_eq!(gateway.get("/v1/whoami").await.ok(), json!({"ip": "127.0.0.1"}));
     let proxied = gateway.request(Method::GET, "/v1/whoami").header("x-forwarded-for", "192.0.2.9");
@@ -161,5 +161,26 @@ async fn the_access_log_is_off_by_default_and_holds_no_secret() {
         assert_eq!(has_line(["json", "ip=127.0.0.1", "/v1/keys/logged"]), is_on, "{log}");
         assert_eq!(has_line(["xmlrpc", "two", "lines"]), is_on, "{log}");
         assert!(!log.contains("hunter2"), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn a_monitors_cache_buster_is_ignored_and_a_compressed_body_is_named() {
+    let gateway = Process::start(&[]).await;
+    for path in
+        ["/healthz?cb=1", "/readyz?1700000000", "/v1/status?t=1", "/v1/keys/k?_=1", "/?cb=1"]
+    {
+        assert_eq!(gateway.get(path).await.status, 200, "{path}");
+    }
+    gateway.get("/v1/keys/k?wiat=1").await.refused(400, "invalid_request", "wiat");
+
+    for path in ["/v1/keys/k", "/RPC2"] {
+        let put = gateway.request(Method::POST, path).header("content-encoding", "GZip");
+        let answer = Answer::to(put.body(&b"\x1f\x8b\x08"[..])).await;
+        assert!(
+            answer.status == 400 && answer.text.contains("Content-Encoding"),
+            "{}",
+            answer.text
+        );
     }
 }

@@ -203,7 +203,7 @@ async fn the_public_port_gives_no_members_address_but_a_public_url() {
     let mut seed = Process::new(&[]).founding_ring();
     seed.restart().await;
     let join = seed.peer_address().to_string();
-    let mut others = [vec![], vec!["--public-url", "https://quay.example"]]
+    let mut others = [vec![], vec!["--public-url", "https://localhost"]]
         .map(|flags| Process::new(&[&["--join", &join], &flags[..]].concat()).with_peer_port());
     for node in &mut others {
         node.restart().await;
@@ -212,13 +212,13 @@ async fn the_public_port_gives_no_members_address_but_a_public_url() {
         seed.try_get("/v1/cluster").await.filter(|census| census["members"][2]["ready"] == true)
     });
     let census = census.await.to_string();
-    assert!(census.contains("quay.example") && !census.contains("127.0.0.1"), "{census}");
+    assert!(census.contains("localhost") && !census.contains("127.0.0.1"), "{census}");
 
     let servers = eventually("the other gateway is listed", || async {
         let request = seed.request(Method::GET, "/servers.txt").header("host", "asked.example:80");
-        Some(Answer::to(request).await.text).filter(|list| list.contains("quay.example"))
+        Some(Answer::to(request).await.text).filter(|list| list.contains("localhost"))
     });
     let servers = servers.await;
     let hosts: Vec<_> = servers.lines().filter_map(|line| line.split('\t').nth(2)).collect();
-    assert_eq!(hosts, ["asked.example", "quay.example"]);
+    assert_eq!(hosts, ["asked.example", "localhost"]);
 }

@@ -154,8 +154,6 @@ async fn the_operator_alone_sees_who_is_heaviest() {
     let mut node = Process::new(&[]).with_admin_port();
     node.restart().await;
     let _watch = Events::of(&node.calling_from([127, 0, 1, 7]), "k").await;
-    let heaviest = json!([{"client": "127.0.1.7", "neighbours": 0, "share": 1.0}]);
-    assert_eq!(node.admin().get("/dashboard/overview").await.ok()["networks"]["memory"], heaviest);
     let line = r#"heaviest_network_share{resource="memory",client="127.0.1.7"} 1.0"#;
     assert!(node.admin().get("/metrics").await.text.contains(line));
 

@@ -42,6 +42,11 @@ impl Events {
         }
     }
 
+    /// Waits for the node to hang up.
+    pub(crate) async fn is_cut_off(self) {
+        assert!(!self.response.text().await.unwrap_err().is_timeout(), "the stream went on");
+    }
+
     /// Waits for a heartbeat, which must come before any event.
     pub(crate) async fn heartbeat(&mut self) {
         let block = self.block().await;

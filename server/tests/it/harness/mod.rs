@@ -1,5 +1,6 @@
 //! Starts the real binary, alone or in a ring, calls it, and waits for things to come true.
 
+mod dns;
 mod events;
 mod http;
 mod port;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+pub(crate) use dns::SlowDns;
 pub(crate) use events::Events;
 pub(crate) use http::{Answer, Api, texts, xml_result};
 pub(crate) use port::Port;

@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use reqwest::Certificate;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::http::client_builder;
@@ -93,7 +94,7 @@ impl Proxy {
         let config = format!(
             "daemon off; master_process off; user root; pid pid; error_log stderr;
              events {{ worker_connections 768; }}
-             http {{ access_log off; {spools}\n{site}\n}}"
+             http {{ access_log off; gzip on; gzip_types text/xml; {spools}\n{site}\n}}"
         );
         let home = self.home.path();
         fs::write(home.join("nginx.conf"), config).unwrap();
@@ -129,6 +130,13 @@ impl Proxy {
         let pem = fs::read(self.home.path().join("fullchain.pem")).unwrap();
         let builder = client_builder().tls_certs_only([Certificate::from_pem(&pem).unwrap()]);
         Api::with(builder.local_address(Self::CALLER), self.tls_url())
+    }
+
+    /// Sends SIGTERM, and waits until it has exited.
+    pub(crate) async fn terminate(mut self) {
+        let child = self.child.as_mut().unwrap();
+        kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+        eventually("the proxy exits", || std::future::ready(child.try_wait().unwrap())).await;
     }
 
     pub(crate) fn log(&self) -> String {

@@ -100,3 +100,19 @@ async fn a_clock_that_is_eight_days_fast_for_a_moment_erases_nothing() {
     clock.set("+0");
     assert_eq!(node.values("k").await, ["v"]);
 }
+
+#[tokio::test]
+#[ignore = "needs libfaketime"]
+async fn a_node_that_boots_in_1970_is_told_of_its_clock_and_serves_once_that_is_set() {
+    let mut ring = crate::harness::Ring::start(3, &[]).await;
+    ring[0].fill("k", &["v"]).await;
+    let since_1970 = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let clock = FakeClock::of(&mut ring[2], &format!("-{}", since_1970 - 60));
+    ring[2].spawn();
+    ring[2].logs("this node's clock is").await;
+    assert!(!ring[2].log().contains("another cluster secret"));
+
+    clock.set("+0");
+    ring.whole().await;
+    assert_eq!(ring[2].values("k").await, ["v"]);
+}

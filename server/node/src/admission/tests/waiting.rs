@@ -132,7 +132,7 @@ fn the_heaviest_clients_are_ranked_by_recent_commitment() {
     ] {
         allocator.decide_at_once(&client, &demand(bytes, SECOND), now);
     }
-    let heaviest = allocator.heaviest(2, later);
+    let heaviest = allocator.heaviest(2, later).users;
     let rows = Vec::from_iter(heaviest.iter().map(|c| (c.client.as_str(), c.share, c.refused)));
     assert_eq!(rows, [("2001:db8::/64", 0.6, 1), ("0.0.1.1", 0.3, 0)]);
 }

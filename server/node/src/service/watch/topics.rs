@@ -10,8 +10,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use super::mirror::Mirror;
 use crate::host::Signal;
 use crate::model::{
-    Client, Consistency, Cursor, EntryId, Error, MAX_WATCHED_VALUES, MAX_WATCHERS_PER_CLIENT,
-    Order, PageShape, Selection,
+    Client, Consistency, Cursor, EntryId, Error, MAX_WATCHED_VALUES, Order, PageShape, Selection,
 };
 use crate::service::Caller;
 use crate::wire::RowChanged;
@@ -141,8 +140,8 @@ impl Topics {
     pub(super) fn take_permit(self: &Arc<Self>, caller: &Caller) -> Result<Permit, Error> {
         let registry = &mut *self.registry.write();
         let open = registry.by_client.entry(caller.client.clone()).or_default();
-        if *open == MAX_WATCHERS_PER_CLIENT {
-            return Err(Error::TooManyWatchers);
+        if *open >= caller.client.most_watches() {
+            return Err(Error::TooManyWatchers(*open));
         }
         *open += 1;
         registry.watchers += 1;

@@ -93,5 +93,8 @@ fn is_explained(census: &Census) -> bool {
         _ => false,
     };
     down.iter().all(has_true_reason)
-        && (census.under_replicated_ranges == 0 || !down.is_empty() || is_short_of_room)
+        && (census.under_replicated_ranges == 0
+            || census.members.len() < 3
+            || !down.is_empty()
+            || is_short_of_room)
 }
