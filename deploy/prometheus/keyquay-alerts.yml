@@ -47,6 +47,13 @@ groups:
         annotations:
           summary: "A member of {{ $labels.job }} is down."
 
+      - alert: KeyquayZoneDown
+        expr: max by (job) (keyquay_concern{rule="zone_down"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A whole zone of {{ $labels.job }} is down."
+
       - alert: KeyquayUnderReplicated
         expr: max by (job) (keyquay_concern{rule="under_replicated"}) == 1
         for: 20m
@@ -116,6 +123,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A node of {{ $labels.job }} has no leader."
+
+      - alert: KeyquayVitalZones
+        expr: max by (job) (keyquay_concern{rule="vital_zones"}) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} would not survive the loss of a zone."
+
+      - alert: KeyquayCapacityUnusable
+        expr: max by (job) (keyquay_concern{rule="capacity_unusable"}) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Over a quarter of the capacity of {{ $labels.job }} cannot be filled."
 
       - alert: KeyquayShortOfMemory
         expr: keyquay_concern{rule="short_of_memory"} == 1

@@ -143,6 +143,7 @@ impl Group {
         if !record.is_authentic() || record.check_limits().is_err() {
             return Err(gateway.forged());
         }
+        gateway.check_clock(record.expires_at)?;
         Ok(self.open(record))
     }
 

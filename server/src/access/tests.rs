@@ -233,11 +233,11 @@ fn a_token_may_have_a_rate_of_its_own_or_none() {
 
 #[test]
 fn an_address_has_more_connections_only_while_it_uses_a_token_with_many_watches() {
-    let tokens = Tokens::parse(format!("office {TOKEN} watches=1000").as_bytes()).unwrap();
+    let tokens = Tokens::parse(format!("office {TOKEN} watches=2000").as_bytes()).unwrap();
     let access = Access::new(AccessConfig { tokens, ..AccessConfig::default() });
     let (office, other) = (ip("192.0.2.1"), ip("192.0.2.2"));
     let (_, pass) = access.admit((office, &Hangup::default()), &HeaderMap::new(), Some(TOKEN));
-    assert!(access.has_token_for_more(office, 1999) && !access.has_token_for_more(office, 2000));
+    assert!(access.has_token_for_more(office, 3999) && !access.has_token_for_more(office, 4000));
     assert!(!access.has_token_for_more(other, 1024));
     drop(pass);
     assert!(!access.has_token_for_more(office, 1024));

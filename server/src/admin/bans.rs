@@ -17,7 +17,7 @@ use crate::access::{Access, parse_network};
 use crate::gateway::{Failure, json_response};
 
 /// With the time that a silent replica can take, this keeps a ban's way round the ring under 5 s.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Has `access` keep out just the networks that are banned, and says whether a majority agreed.
 pub(crate) async fn enforce_bans(node: &Node, access: &Access) -> bool {
@@ -32,8 +32,10 @@ impl Admin {
     pub(crate) async fn follow_bans(self: Arc<Self>) {
         let following = async {
             loop {
-                enforce_bans(&self.node, &self.gateway.access).await;
-                sleep(REFRESH_INTERVAL).await;
+                tokio::join!(
+                    enforce_bans(&self.node, &self.gateway.access),
+                    sleep(REFRESH_INTERVAL)
+                );
             }
         };
         self.closing.run_until_cancelled(following).await;

@@ -103,6 +103,10 @@ impl Scrape {
         self.gauge("census_age_seconds", "How long ago the census was taken", age_secs);
         let short = census.under_replicated_ranges as u64;
         self.gauge("under_replicated_ranges", "Ranges of keys that are short of copies", short);
+        let usable = ConstGauge::new(census.usable_share);
+        self.0.register("usable_share", "The share of the capacity that can be filled", usable);
+        let done = ConstGauge::new(census.handoff.as_ref().map_or(1.0, |handoff| handoff.done));
+        self.0.register("handoff_progress", "How far keys have moved to their owners", done);
         self.members(&census.members);
         if let Some(canary) = &census.canary {
             self.canary(canary);
@@ -126,6 +130,7 @@ impl Scrape {
             ("no_majority", NotRetired::NoMajority),
             ("might_lose_writes", NotRetired::MightLoseWrites),
             ("copying", NotRetired::Copying),
+            ("zone_down", NotRetired::ZoneDown),
         ] {
             let members = count(&|member| member.not_retired == Some(reason));
             not_retired.get_or_create(&[("reason", label)]).set(members);

@@ -161,16 +161,16 @@ async fn when_memory_is_short_the_heaviest_network_is_refused_or_cut_off() {
     // No one of the crowd holds as much as the other client does.
     let (_modest, modest_task) = hold(at(2, 1), 3).unwrap();
     let (_largest, largest_task) = hold(at(1, 0), 2).unwrap();
-    let _crowd = Vec::from_iter((1..6).map(|host| hold(at(1, host), 1).unwrap()));
+    let _crowd = Vec::from_iter((1..5).map(|host| hold(at(1, host), 1).unwrap()));
     assert_eq!(hold(at(1, 0), 1).err(), Some(Scarce::Memory));
 
     let _newcomer = hold(at(3, 1), 1).unwrap();
     assert!(largest_task.await.unwrap_err().is_cancelled());
     assert!(!modest_task.is_finished());
     let Load { held_bytes, cut_off, refused_for_memory, .. } = scheduler.load();
-    assert_eq!((held_bytes, cut_off, refused_for_memory), (9 * MIB, 1, 1));
+    assert_eq!((held_bytes, cut_off, refused_for_memory), (8 * MIB, 1, 1));
     let heaviest = &scheduler.heaviest(1).memory.users[0];
-    assert!(heaviest.client.starts_with("10.0.1.") && heaviest.share == 5.0 / 9.0);
+    assert!(heaviest.client.starts_with("10.0.1.") && heaviest.share == 0.5);
 }
 
 #[tokio::test]

@@ -1,10 +1,10 @@
 //! Who a node takes its callers for: proxies, tokens and the rate limit.
 
 use reqwest::Method;
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tempfile::NamedTempFile;
 
-use crate::harness::{Answer, Events, Process, keyquay};
+use crate::harness::{Answer, Events, Process, Socket, keyquay};
 
 const TOKEN: &str = "4f1c0d6e9b2a47c38e5d1f0a6b7c9d2e";
 
@@ -67,11 +67,15 @@ async fn tokens_are_read_again_a_revoked_ones_streams_end_and_a_bad_file_changes
     let status =
         async |token: &str| node.get(&format!("/v1/keys/k?access_token={token}")).await.status;
     let revoked = Events::of(&node, &format!("k?access_token={TOKEN}")).await;
+    let sockets = Socket::of_each_protocol(&node, TOKEN).await;
     let mut kept = Events::of(&node, &format!("k?access_token={other}")).await;
 
     std::fs::write(&file, format!("lab {other}")).unwrap();
     node.signal(Signal::HUP);
     revoked.is_cut_off().await;
+    for mut socket in sockets {
+        socket.closed().await;
+    }
     assert_eq!(status(TOKEN).await, 401);
     node.fill(&format!("k?access_token={other}"), &["v"]).await;
     assert_eq!([kept.next().await, kept.next().await], ["ready", "put v"]);
@@ -92,14 +96,22 @@ async fn tokens_are_read_again_a_revoked_ones_streams_end_and_a_bad_file_changes
 }
 
 #[tokio::test]
-async fn a_token_may_have_more_watches_than_an_address_and_sighup_needs_no_tokens_file() {
-    let file = tokens_file(&format!("office {TOKEN} watches=130"));
+async fn a_token_may_have_its_own_cap_on_streams_and_sockets_and_sighup_needs_no_tokens_file() {
+    let file = tokens_file(&format!("office {TOKEN} watches=1030\nsmall {TOKEN}2 watches=1"));
     let node = Process::start(&["--tokens-file", file.path().to_str().unwrap()]).await;
     let (key, mut watches) = (format!("k?access_token={TOKEN}"), Vec::new());
-    for _ in 0..130 {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+    // More than an address may have, of either watches or connections.
+    for _ in 0..1030 {
         watches.push(Events::of(&node, &key).await);
     }
-    node.get(&format!("/v1/watch/{key}")).await.refused(429, "rate_limited", "may have 130");
+    node.get(&format!("/v1/watch-room/{key}")).await.refused(429, "rate_limited", "may have 1030");
+
+    let elsewhere = node.calling_from([127, 0, 8, 8]);
+    let upgrade = || Socket::request(&elsewhere, &format!("/v1/socket?access_token={TOKEN}2"));
+    let _only = Socket::open_by(upgrade()).await;
+    Answer::to(upgrade()).await.refused(429, "rate_limited", "too many sockets");
 
     let open = Process::start(&[]).await;
     open.signal(Signal::HUP);

@@ -66,6 +66,7 @@ impl Layers {
             RollCall::KIND => Reply::to::<RollCall>(&rooms.answer_roll_call(&decode(&body)?)),
             ListRows::KIND => Reply::to::<ListRows>(&self.survey.list_rows(&decode(&body)?)),
             ListBlocks::KIND => Reply::to::<ListBlocks>(&self.survey.list_blocks(&decode(&body)?)),
+            DigestBans::KIND => Reply::to::<DigestBans>(&self.survey.digest_bans()),
             WhoUsesMost::KIND => Reply::to::<WhoUsesMost>(&self.survey.own_usage()),
             _ => Reply::Unsupported,
         })

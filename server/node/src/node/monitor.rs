@@ -96,8 +96,7 @@ impl Node {
         Outlook {
             members: view.ring.iter().map(|member| state(member)).collect(),
             coverage,
-            is_lone: view.roster.is_solitary()
-                || (self.0.config.peer_address.is_none() && view.others().next().is_none()),
+            is_lone: self.0.config.peer_address.is_none() && view.others().next().is_none(),
             is_disk_full: !self.0.replica.disk.has_room(),
         }
     }

@@ -1,7 +1,7 @@
 //! This gateway's copy of the bans.
 //!
 //! It merges whatever any replica has, so it needs no majority, and a replica that is behind cannot
-//! set it back. A replica whose bans have not changed answers with a digest alone.
+//! set it back. A replica is asked for its bans only when their digest has changed.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::Survey;
 use crate::host::Clock as _;
 use crate::model::{Ban, Row, RowId};
 use crate::placement::{Member, Seat};
-use crate::wire::ListRows;
+use crate::wire::{DigestBans, ListRows};
 
 #[derive(Default)]
 pub(super) struct Known {
@@ -44,19 +44,24 @@ impl Survey {
         replicas.is_quorum(answered.into_iter()) && self.peers.links.see_majority(&view)
     }
 
+    pub(crate) fn digest_bans(&self) -> u64 {
+        self.table.digest(Ban::rows(), None)
+    }
+
     async fn merge_bans_of(&self, member: &Member) -> Option<()> {
-        let unless = self.bans.lock().digests.get(&member.id).copied();
-        let mut request = ListRows { key: Ban::KEY, range: Ban::rows(), unless };
-        let mut first_digest = None;
+        let digest = self.ask(member, DigestBans {}, |_| self.digest_bans()).await?;
+        if self.bans.lock().digests.get(&member.id) == Some(&digest) {
+            return Some(());
+        }
+        let mut request = ListRows { key: Ban::KEY, range: Ban::rows() };
         loop {
             let page = self.ask_for_rows(member, request.clone()).await?;
-            let digest = *first_digest.get_or_insert(page.digest);
             let known = &mut *self.bans.lock();
             for row in self.kinds.decode_all(&page.rows).ok()? {
                 let id = row.id();
                 let merged = row.over(known.rows.remove(&id));
                 known.rows.insert(id, merged);
-                request = ListRows { range: request.range.after(id), unless: None, ..request };
+                request.range = request.range.after(id);
             }
             if !page.truncated {
                 known.digests.insert(member.id, digest);

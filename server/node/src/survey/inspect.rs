@@ -57,7 +57,7 @@ const EXPIRED: &str = "expired at";
 impl Survey {
     pub(crate) async fn inspect(&self, key: Key) -> Inspection {
         let seats = self.peers.view().replicas(key).seats;
-        let request = ListRows { key, range: RowRange::of_key(key), unless: None };
+        let request = ListRows { key, range: RowRange::of_key(key) };
         let asked = seats.iter().map(|seat| self.ask_for_rows(&seat.member, request.clone()));
         let lists = join_all(asked.collect::<Vec<_>>()).await;
 

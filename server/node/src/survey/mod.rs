@@ -47,11 +47,8 @@ impl Survey {
         Self { peers, clock, table, admission, kinds, bans, gateway_usage }
     }
 
-    pub(crate) fn list_rows(&self, &ListRows { key, range, unless }: &ListRows) -> RowList {
+    pub(crate) fn list_rows(&self, &ListRows { key, range }: &ListRows) -> RowList {
         let digest = self.table.digest(range, None);
-        if unless == Some(digest) {
-            return RowList { digest, ..RowList::default() };
-        }
         let listing = self.table.select(key, &Selection::Range(range), Timestamp::ZERO);
         let swept = self.table.lately_swept(key);
         RowList { digest, rows: listing.rows, truncated: listing.truncated, swept }

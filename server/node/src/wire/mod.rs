@@ -71,6 +71,7 @@ requests! {
     19: ListRows => RowList,
     20: ListBlocks => BlockList,
     21: WhoUsesMost => Usage,
+    22: DigestBans => u64,
 }
 
 notices! {

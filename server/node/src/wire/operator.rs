@@ -12,14 +12,15 @@ pub(crate) struct ListRows {
     pub key: Key,
     #[n(1)]
     pub range: RowRange,
-    /// List nothing if this is still their digest.
-    #[n(2)]
-    pub unless: Option<u64>,
 }
 
-#[derive(Debug, Clone, Default, Encode, Decode)]
+/// Give the digest of the bans that you hold. Every gateway keeps asking, so it is tiny.
+#[derive(Debug, Clone, Encode, Decode)]
+pub(crate) struct DigestBans {}
+
+#[derive(Debug, Clone, Encode, Decode)]
 pub(crate) struct RowList {
-    /// Of the whole range, taken before the rows were read.
+    /// Of the whole range.
     #[n(0)]
     pub digest: u64,
     #[n(1)]

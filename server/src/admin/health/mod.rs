@@ -61,7 +61,6 @@ impl Facts {
     /// Such as "Member 1a2b3c4d is" or, for the operator, "Members 1a2b3c4d (node1:5850) and ... are".
     /// `None` for nobody.
     fn subject(&self, ids: impl IntoIterator<Item = NodeId>) -> Option<String> {
-        const MOST_NAMED: usize = 5;
         let name = |id: NodeId| {
             let member = self.outlook.members.iter().find(|member| member.id == id);
             match member.filter(|it| self.audience == Audience::Operator && !it.address.is_empty())
@@ -70,14 +69,20 @@ impl Facts {
                 None => format!("{id:.8}"),
             }
         };
-        let mut ids = ids.into_iter();
-        let mut names: Vec<String> = ids.by_ref().take(MOST_NAMED).map(name).collect();
-        names.extend(Some(ids.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
-        Some(match names.split_last()? {
-            (only, []) => format!("Member {only} is"),
-            (last, others) => format!("Members {} and {last} are", others.join(", ")),
-        })
+        listed("Member", ids.into_iter().map(name))
     }
+}
+
+/// Such as "Zone a is" or "Zones a and b are". `None` for no names.
+fn listed(noun: &str, names: impl IntoIterator<Item = String>) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    let mut rest = names.into_iter();
+    let mut names: Vec<String> = rest.by_ref().take(MOST_NAMED).collect();
+    names.extend(Some(rest.count()).filter(|more| *more > 0).map(|more| format!("{more} more")));
+    Some(match names.split_last()? {
+        (only, []) => format!("{noun} {only} is"),
+        (last, others) => format!("{noun}s {} and {last} are", others.join(", ")),
+    })
 }
 
 /// The canary's count of lost values, and when it last rose. It falls if a new leader starts afresh.

@@ -1,13 +1,19 @@
 //! The rules. Each says what clients get and what to do, and has an alert in deploy/prometheus.
 
+use std::collections::BTreeSet;
+
+use bytesize::ByteSize;
 use keyquay_protocol::json::{CanaryReport, CensusMember, NotRetired};
 
-use super::Facts;
+use super::{Facts, listed};
 use crate::admin::history::Sample;
 use crate::admin::overview::Audience;
 
 /// The part of a member's capacity, or of the memory for requests, that counts as nearly all.
 const NEARLY_FULL: f64 = 0.9;
+
+/// Equal members can fill more of their capacity than this, whatever their number.
+const LEAST_USABLE: f64 = 0.75;
 
 /// The leader takes a census far more often than this.
 const STALE_CENSUS_SECS: u64 = 30;
@@ -29,9 +35,10 @@ macro_rules! rules {
 /// In the order in which an operator should read them.
 pub(in crate::admin) const RULES: &[Rule] = rules! {
     critical: keys_unavailable, requests_failing, values_lost;
-    warning: node_not_ready, keys_at_risk, members_down, under_replicated, refusing_puts, disk_full,
-        nearly_full, short_of_room, member_not_retired, members_not_ready, upgrade_unfinished,
-        clock_adrift, no_leader, short_of_memory, canary_missing, slow_reads, tokens_not_reloaded;
+    warning: node_not_ready, keys_at_risk, members_down, zone_down, under_replicated, refusing_puts,
+        disk_full, nearly_full, short_of_room, member_not_retired, members_not_ready,
+        upgrade_unfinished, clock_adrift, no_leader, vital_zones, capacity_unusable,
+        short_of_memory, canary_missing, slow_reads, tokens_not_reloaded;
 };
 
 fn keys_unavailable(facts: &Facts) -> Option<String> {
@@ -79,9 +86,24 @@ fn members_down(facts: &Facts) -> Option<String> {
     Some(format!("{} down.", facts.subject(down.map(|member| member.id))?))
 }
 
+fn zone_down(facts: &Facts) -> Option<String> {
+    let members = facts.census.as_ref()?.members.iter();
+    let down = members.filter(|member| member.not_retired == Some(NotRetired::ZoneDown));
+    let zones = listed("Zone", BTreeSet::from_iter(down.map(|member| member.zone.clone())))?;
+    Some(format!(
+        "{zones} down. A whole zone's copies are not made again elsewhere, since that could fill \
+         the others. Bring it back, start a new node in it, or `keyquay admin forget` its members."
+    ))
+}
+
 fn under_replicated(facts: &Facts) -> Option<String> {
-    let keys = keys(facts.outlook.coverage.under_replicated).filter(|_| !facts.outlook.is_lone)?;
-    Some(format!("{keys} have fewer than {} copies within reach.", facts.replicas))
+    let Facts { outlook, replicas, .. } = facts;
+    let keys = keys(outlook.coverage.under_replicated).filter(|_| !outlook.is_lone)?;
+    let remedy = match replicas.saturating_sub(outlook.members.len()) {
+        0 => String::new(),
+        lacking => format!(" Each copy needs a member of its own, so add {lacking} more."),
+    };
+    Some(format!("{keys} have fewer than {replicas} copies within reach.{remedy}"))
 }
 
 fn refusing_puts(facts: &Facts) -> Option<String> {
@@ -143,6 +165,38 @@ fn no_leader(facts: &Facts) -> Option<String> {
     let text = "No leader has counted the ring lately, so no lost member is replaced, and the \
                 members' figures may be old.";
     (!is_led).then(|| text.to_owned())
+}
+
+fn vital_zones(facts: &Facts) -> Option<String> {
+    let census = facts.census.as_ref().filter(|_| !facts.outlook.is_lone)?;
+    let vital = listed("Zone", census.vital_zones.iter().cloned())?;
+    let members_in = |zone: &String| census.members.iter().filter(|it| it.zone == *zone).count();
+    let has_half = |zone: &&String| 2 * members_in(zone) >= census.members.len();
+    let cost = match (&census.vital_zones[..], census.vital_zones.iter().find(has_half)) {
+        ([_], Some(_)) => "without it no key could be served".to_owned(),
+        ([_], None) => "without it some keys could not be served".to_owned(),
+        (_, Some(zone)) => format!("each is needed to serve some keys, and {zone} to serve any"),
+        (_, None) => "each is needed to serve some keys".to_owned(),
+    };
+    let zones = BTreeSet::from_iter(census.members.iter().map(|member| &member.zone));
+    let remedy = match zones.len() {
+        count @ ..3 => format!("It takes three zones to outlast one, and the ring has {count}."),
+        _ if facts.replicas < 3 => "It takes --replicas 3 to outlast one.".to_owned(),
+        _ => "Add members to the other zones, until none has half of them.".to_owned(),
+    };
+    Some(format!("{vital} a single point of failure: {cost}. {remedy}"))
+}
+
+fn capacity_unusable(facts: &Facts) -> Option<String> {
+    let census = facts.census.as_ref().filter(|census| census.usable_share < LEAST_USABLE)?;
+    let wasted = ByteSize(((1.0 - census.usable_share) * census.capacity_bytes as f64) as u64);
+    let has_zones = census.members.iter().any(|member| !member.zone.is_empty());
+    let parts = if has_zones { "zones or members" } else { "members" };
+    Some(format!(
+        "{} of the ring's capacity can be filled, and {wasted} cannot, since its {parts} are too \
+         unequal for their number. Give the smallest more --capacity, or add nodes.",
+        percent(census.usable_share)
+    ))
 }
 
 fn short_of_memory(facts: &Facts) -> Option<String> {

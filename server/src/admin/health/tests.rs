@@ -15,6 +15,7 @@ fn calm() -> Facts {
         json!({
             "id": id(byte), "public_url": "", "up": true, "ready": true, "records": 0,
             "stored_bytes": 0, "capacity_bytes": 100, "clock_offset_ms": 0, "row_kinds": 6,
+            "zone": format!("z{byte}"), "share": 1,
         })
     });
     let canary = json!({
@@ -22,7 +23,8 @@ fn calm() -> Facts {
     });
     let census = json!({
         "leader": id(0xaa), "epoch": 1, "taken_at": 0, "members": counted, "records": 0,
-        "stored_bytes": 0, "capacity_bytes": 0, "under_replicated_ranges": 0, "canary": canary,
+        "stored_bytes": 0, "capacity_bytes": 4096, "under_replicated_ranges": 0, "canary": canary,
+        "usable_share": 1, "vital_zones": [],
     });
     let member = |byte| MemberState { id: id(byte), address: format!("n{byte}:1"), is_up: true };
     Facts {
@@ -35,17 +37,21 @@ fn calm() -> Facts {
     }
 }
 
+fn census(facts: &mut Facts) -> &mut Census {
+    facts.census.as_mut().unwrap()
+}
+
 fn counted(facts: &mut Facts) -> &mut keyquay_protocol::json::CensusMember {
-    &mut facts.census.as_mut().unwrap().members[1]
+    &mut census(facts).members[1]
 }
 
 fn canary(facts: &mut Facts) -> &mut keyquay_protocol::json::CanaryReport {
-    facts.census.as_mut().unwrap().canary.as_mut().unwrap()
+    census(facts).canary.as_mut().unwrap()
 }
 
 #[test]
 fn each_rule_finds_its_own_trouble_and_no_other() {
-    use keyquay_protocol::json::NotRetired::MightLoseWrites;
+    use keyquay_protocol::json::NotRetired::{MightLoseWrites, ZoneDown};
     type Harm = fn(&mut Facts);
     let cases: &[(Harm, &str)] = &[
         (|it| it.outlook.coverage.unavailable = 0.996, "99% of keys cannot be read"),
@@ -54,6 +60,7 @@ fn each_rule_finds_its_own_trouble_and_no_other() {
         (|it| it.not_ready = Some("leaving".into()), "not ready: leaving."),
         (|it| it.outlook.coverage.at_risk = 0.001, "Under 1% of keys are served, but"),
         (|it| it.outlook.members[1].is_up = false, "Member bbbbbbbb is down."),
+        (|it| counted(it).not_retired = Some(ZoneDown), "Zone z187 is down."),
         (|it| it.outlook.coverage.under_replicated = 1.0, "100% of keys have fewer than 3"),
         (|it| it.traffic[0].no_room = 15.0, "75% of this node's puts are refused"),
         (|it| it.outlook.is_disk_full = true, "disk is full"),
@@ -64,6 +71,11 @@ fn each_rule_finds_its_own_trouble_and_no_other() {
         (|it| counted(it).row_kinds = 7, "aaaaaaaa and cccccccc are on an older release"),
         (|it| counted(it).clock_offset_ms = -1500, "bbbbbbbb is over a second"),
         (|it| it.now_secs = 31, "No leader"),
+        (|it| census(it).vital_zones = vec!["z187".into()], "without it some keys"),
+        (
+            |it| census(it).usable_share = 0.5,
+            "50% of the ring's capacity can be filled, and 2.0 KiB",
+        ),
         (|it| it.memory_used = 0.95, "--request-memory"),
         (|it| canary(it).missing = 2, "cannot find 2"),
         (|it| canary(it).p95_ms = 800.0, "over 800 ms"),

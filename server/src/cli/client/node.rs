@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use humantime::format_duration;
 use keyquay_client::{Client, Key, NodeId, RouteMode};
-use keyquay_protocol::json::{Census, CensusMember, WhoamiReply};
+use keyquay_protocol::json::{Census, CensusMember, Handoff, WhoamiReply};
 use serde::Serialize;
 
 use super::{Action, Output, output, parse_key};
@@ -55,6 +55,11 @@ fn census_lines(census: &Census) -> Vec<String> {
         field("copies", census.records),
         field("stored", fullness(census.stored_bytes, census.capacity_bytes)),
     ];
+    lines.extend(census.handoff.iter().map(|Handoff { done, seconds_left, .. }| {
+        let left = seconds_left.map(|secs| format_duration(Duration::from_secs(secs)));
+        let left = left.map(|time| format!(", about {time} left")).unwrap_or_default();
+        field("moving", format_args!("{:.0}% done{left}", (100.0 * done).floor()))
+    }));
     lines.extend(census.canary.iter().map(|canary| {
         let (lost, puts, median_ms) = (canary.lost, canary.puts, canary.median_ms);
         field("canary", format_args!("{lost} of {puts} values lost, median read {median_ms:.1} ms"))
@@ -65,14 +70,15 @@ fn census_lines(census: &Census) -> Vec<String> {
 }
 
 fn member_line(member: &CensusMember) -> String {
-    let CensusMember { id, public_url, records, .. } = member;
+    let CensusMember { id, public_url, zone, records, .. } = member;
     let state = match (member.up, member.ready) {
         (false, _) => "down",
         (true, false) => "not ready",
         (true, true) => "ready",
     };
     let stored = fullness(member.stored_bytes, member.capacity_bytes);
-    format!("{id:.8}  {state:<9}  {records:>9} records  {stored:>22}  {public_url}")
+    let place = format!("{zone}  {public_url}");
+    format!("{id:.8}  {state:<9}  {records:>9} records  {stored:>22}  {}", place.trim())
 }
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::extract::{FromRequestParts as _, RawPathParams};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, Method, header};
 use keyquay_node::{Caller, Consistency, Node};
 use keyquay_protocol::Key;
 
@@ -36,8 +36,9 @@ impl Call {
         let segments = RawPathParams::from_request_parts(head, &()).await.map_err(|_| {
             Failure::invalid("the path must be UTF-8; write any other key as 40 hex digits")
         })?;
-        // Monitors add a parameter to defeat caches. Where none is taken, none can be a slip.
-        let query = head.uri.query().filter(|_| !route.parameters.is_empty()).unwrap_or_default();
+        // Monitors add a parameter to defeat caches. On a read that takes none, it can be no slip.
+        let is_heeded = route.method != Method::GET || !route.parameters.is_empty();
+        let query = head.uri.query().filter(|_| is_heeded).unwrap_or_default();
         let query = Parameters::parse(query.as_bytes(), &route.parameters)?;
         let consistency = match query.word(&CONSISTENCY) {
             Some("available") => Consistency::Available,

@@ -20,6 +20,8 @@
  * @typedef {object} CensusMember
  * @property {string} id
  * @property {string} public_url
+ * @property {string} zone
+ * @property {number} share of all keys, those of which it should have a copy
  * @property {boolean} up
  * @property {boolean} ready
  * @property {number} records
@@ -40,6 +42,9 @@
  * @property {number} records
  * @property {number} stored_bytes
  * @property {number} capacity_bytes
+ * @property {number} usable_share
+ * @property {string[]} vital_zones
+ * @property {{done: number, seconds_left: number | null} | null} handoff
  * @property {Canary | null} canary
  */
 

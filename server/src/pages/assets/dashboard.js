@@ -4,11 +4,11 @@ import { call, reason } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, figure, html } from "./dom.js";
 import { counted, duration, latency, percent, rough, share, shortId, size, whole } from "./format.js";
-import { gauge, membersOf, showMembers } from "./members.js";
+import { gauge, membersOf, showMembers, showZones } from "./members.js";
 import { drawRing } from "./ring.js";
 import { update } from "./update.js";
 
-/** @import { Canary, Concern, Load, Overview, Ranking } from "./api.js" */
+/** @import { Canary, Census, Concern, Load, Overview, Ranking } from "./api.js" */
 
 const REFRESH_MS = 2000;
 
@@ -40,10 +40,12 @@ function showOverview(overview) {
   update("identity", `node ${shortId(status.id)} · version ${status.version} · up ${uptime}`);
   update("census-age", census ? `figures from ${duration(now - census.taken_at)} ago` : "");
   showConcerns(status.concerns);
+  showHandoff(census?.handoff);
   drawRing(members, status.id);
   showTotals(overview);
   for (const chart of charts) chart.draw(overview.history);
   showMembers(members, status.id);
+  showZones(members, census?.vital_zones ?? []);
   showUsers("clients", overview.usage && { storage: overview.usage.storage });
   showUsers("networks", overview.usage && { time: overview.usage.time, memory: overview.usage.memory });
   showCanary(census?.canary);
@@ -59,14 +61,27 @@ function showConcerns(concerns) {
   const verdict = { healthy: "Healthy", warning: "Needs attention", critical: "In trouble" }[level];
   byId("verdict").className = level;
   update("verdict", verdict);
-  update("concerns", ...concerns.map((concern) => html("li", levelOf(concern), concern.text)));
+  update("concerns", ...concerns.map((concern) => html("li", levelOf(concern), ...withCode(concern.text))));
   document.title = `${verdict} · Keyquay`;
+}
+
+/** @param {string} text with commands between backticks */
+const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", "", part) : part));
+
+/** @param {Census["handoff"] | undefined} handoff */
+function showHandoff(handoff) {
+  byId("handoff-card").hidden = !handoff;
+  if (!handoff) return;
+  const { done, seconds_left } = handoff;
+  update("time-left", seconds_left === null ? "starting" : `about ${duration(Math.max(1, seconds_left))} left`);
+  update("handoff", gauge(done));
 }
 
 /** @param {Overview} overview */
 function showTotals({ status, census, served_share, safe_share, connections, watchers, waiting_writes }) {
   const { stored_bytes, capacity_bytes, records } = census ?? status;
-  const used = `${percent(stored_bytes / capacity_bytes)} of ${size(capacity_bytes)}`;
+  const usable = capacity_bytes * (census?.usable_share ?? 1);
+  const used = `${percent(stored_bytes / usable)} of ${size(usable)} usable`;
   update(
     "totals",
     figure("Keys served", share(served_share), "through this node"),

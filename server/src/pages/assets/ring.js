@@ -1,11 +1,13 @@
-/** The circle of keys, with each member at its id and the arc of which it is the root. */
+/** The members round a circle, zone by zone, each with an arc as long as its part of all the copies. */
 
 import { byId, svg } from "./dom.js";
+import { share } from "./format.js";
 import { update } from "./update.js";
 
 /** @import { Member } from "./members.js" */
 
 const RADIUS = 124;
+const ZONE_RADIUS = 102;
 const LABEL_RADIUS = 166;
 
 /** Angles are in turns, clockwise from the top. This is the room that a label and a node need. */
@@ -16,24 +18,18 @@ const GAP_TURNS = 0.003;
 /** In a larger ring only the members that stand out are labelled. */
 const MAX_LABELS = 12;
 
+/** About how much of the circle a letter of a zone's name takes. */
+const LETTER_TURNS = 0.013;
+
 const STAR = "M0-6.2 1.8-2.2 6-1.9 2.8 1 3.7 5.2 0 3-3.7 5.2-2.8 1-6-1.9-1.8-2.2Z";
 const CROSS = "M-3.2-4.8 0-1.6 3.2-4.8 4.8-3.2 1.6 0 4.8 3.2 3.2 4.8 0 1.6-3.2 4.8-4.8 3.2-1.6 0-4.8-3.2Z";
 
 /**
- * @param {Member[]} members in id order
+ * @param {Member[]} members zone by zone
  * @param {string} self
  */
 export function drawRing(members, self) {
-  const turns = members.map(({ id }) => parseInt(id.slice(0, 8), 16) / 2 ** 32);
-  const nodeTurns = spread(turns, Math.min(NODE_TURNS, 0.9 / members.length));
-  const places = members.map((member, index) => {
-    const turn = turns[index];
-    const before = turns[index - 1] ?? turns[turns.length - 1] - 1;
-    const after = turns[index + 1] ?? turns[0] + 1;
-    // A key's root is the nearest member, so ranges meet half way between neighbours.
-    const [from, to] = [(before + turn) / 2, (turn + after) / 2];
-    return { ...member, turn: nodeTurns[index], from, to };
-  });
+  const places = placesOf(members);
   const labelled = places
     .filter(({ id, tone }) => members.length <= MAX_LABELS || tone !== "up" || id === self)
     .slice(0, MAX_LABELS);
@@ -43,7 +39,7 @@ export function drawRing(members, self) {
   byId("ring").setAttribute("aria-label", `The ring, with ${up} of ${members.length} members up`);
   update(
     "ring",
-    ...Array.from({ length: 64 }, (_, index) => tick(index)),
+    ...[...new Set(members.map(({ zone }) => zone))].filter(Boolean).map((name) => zone(name, places)),
     ...places.map((place) => svg("g", { class: `member ${place.tone}` }, range(place))),
     ...labelled.map((place, index) => label(place, labelTurns[index], place.id === self)),
     // Last, so that no arc covers them, and in a crowd those that stand out are on top.
@@ -53,7 +49,23 @@ export function drawRing(members, self) {
   );
 }
 
-/** @typedef {{id: string, tone: string, word: string, turn: number, from: number, to: number}} Place */
+/** @typedef {Member & {turn: number, from: number, to: number}} Place */
+
+/**
+ * @param {Member[]} members
+ * @returns {Place[]}
+ */
+function placesOf(members) {
+  const counted = members.reduce((sum, { keys }) => sum + (keys ?? 0), 0);
+  let end = 0;
+  const arcs = members.map(({ keys }) => {
+    const from = end;
+    end += counted ? (keys ?? 0) / counted : 1 / members.length;
+    return { from, to: end };
+  });
+  const turns = spread(arcs.map(({ from, to }) => (from + to) / 2), Math.min(NODE_TURNS, 0.9 / members.length));
+  return members.map((member, index) => ({ ...member, ...arcs[index], turn: turns[index] }));
+}
 
 /**
  * @param {number} turn
@@ -63,20 +75,43 @@ function point(turn, radius) {
   return [radius * Math.sin(2 * Math.PI * turn), -radius * Math.cos(2 * Math.PI * turn)];
 }
 
-/** @param {number} index of 64; every fourth starts a new first digit */
-function tick(index) {
-  const ends = [RADIUS - 16, RADIUS - (index % 4 ? 20 : 25)].map((at) => point(index / 64, at));
-  return svg("path", { class: "tick", d: `M${ends.join(" ")}` });
+/**
+ * @param {number} from
+ * @param {number} to which is less, for an arc that runs anticlockwise
+ * @param {number} radius
+ */
+function arc(from, to, radius) {
+  const gap = Math.sign(to - from) * Math.min(GAP_TURNS, Math.abs(to - from) / 4);
+  const flags = [Math.abs(to - from - 2 * gap) > 0.5, to > from].map(Number);
+  return `M${point(from + gap, radius)} A${radius} ${radius} 0 ${flags} ${point(to - gap, radius)}`;
+}
+
+/**
+ * @param {string} name
+ * @param {Place[]} places
+ */
+function zone(name, places) {
+  const own = places.filter((place) => place.zone === name);
+  const [from, to] = [own[0].from + 2 * GAP_TURNS, own[own.length - 1].to - 2 * GAP_TURNS];
+  if (to <= from) return "";
+  // In the lower half, the name runs the other way so as not to be upside down.
+  const isLow = Math.abs((from + to) / 2 - 0.5) < 0.25;
+  const id = `zone-${own[0].id}`;
+  const baseline = isLow ? arc(to, from, ZONE_RADIUS - 7) : arc(from, to, ZONE_RADIUS - 15);
+  const fits = name.length * LETTER_TURNS < to - from;
+  return svg(
+    "g",
+    {},
+    svg("path", { class: "zone", d: arc(from, to, ZONE_RADIUS) }, svg("title", {}, name)),
+    svg("path", { id, d: baseline, fill: "none" }),
+    svg("text", {}, svg("textPath", { href: `#${id}`, startOffset: "50%" }, fits ? name : "")),
+  );
 }
 
 /** @param {Place} place */
-function range({ id, from, to }) {
-  const gap = Math.min(GAP_TURNS, (to - from) / 4);
-  const isLong = to - from - 2 * gap > 0.5;
-  const [start, end] = [point(from + gap, RADIUS), point(to - gap, RADIUS)];
-  const d = `M${start} A${RADIUS} ${RADIUS} 0 ${Number(isLong)} 1 ${end}`;
-  const title = `${id} is the root of ${Math.round(100 * (to - from))}% of the keys`;
-  return svg("path", { class: "range", d }, svg("title", {}, title));
+function range({ id, keys, from, to }) {
+  const title = keys === undefined ? id : `${id} keeps a copy of ${share(keys)} of the keys`;
+  return svg("path", { class: "range", d: arc(from, to, RADIUS) }, svg("title", {}, title));
 }
 
 /** @param {Place} place */

@@ -3,10 +3,10 @@
 use reqwest::Method;
 use serde_json::json;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, UdpSocket};
 
 use super::{admin, admin_at, start};
-use crate::harness::{Answer, Events, Process, Ring, eventually};
+use crate::harness::{Answer, Events, Process, Ring, Socket, eventually};
 
 const ABUSER: [u8; 4] = [127, 0, 9, 9];
 
@@ -95,6 +95,40 @@ async fn a_ban_covers_every_protocol_and_clients_behind_a_proxy_but_no_probe() {
     connection.read_exact(&mut reply).await.unwrap();
     // Denied, for its credentials, which were rejected.
     assert_eq!(reply[12..], [0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 2]);
+}
+
+#[tokio::test]
+async fn a_ban_ends_sockets_and_rooms_and_covers_other_projects_clients() {
+    let node = start(&["--stun-listen", "127.0.0.1:0"]).await;
+    let abuser = node.calling_from(ABUSER);
+    let sockets = Socket::of_each_protocol(&abuser, "any").await;
+    let entering = abuser.request(Method::POST, "/v1/enter-room/r").body("{}");
+    let member = Events::from(entering.send().await.unwrap());
+    let mut bystander = Events::at(&node, "/v1/watch-room/r").await;
+    assert_eq!(bystander.next().await, "ready");
+
+    admin(&node, &["ban", "127.0.9.9"]).await.unwrap();
+    member.is_cut_off().await;
+    for mut socket in sockets {
+        socket.closed().await;
+    }
+    assert_eq!([bystander.next().await, bystander.next().await], ["leave"; 2]);
+    for path in ["/v1/socket", "/y-webrtc", "/peerjs/peerjs/id", "/pkarr/key"] {
+        Answer::to(Socket::request(&abuser, path)).await.refused(403, "banned", "");
+    }
+    // A page can learn why only from a frame.
+    let peerjs = Socket::request(&abuser, "/peerjs/peerjs?key=k&id=i&token=t");
+    assert_eq!(Socket::open_by(peerjs).await.next_of(json!(null)).await["type"], "ERROR");
+
+    let stun = node.status().await.unwrap()["stun"].as_str().unwrap().replace("stun:", "");
+    let binding = [&[0, 1, 0, 0, 0x21, 0x12, 0xa4, 0x42][..], &[7; 12]].concat();
+    let mut askers = Vec::new();
+    for own in ["127.0.9.9:0", "127.0.0.1:0"] {
+        askers.push(UdpSocket::bind(own).await.unwrap());
+        askers[askers.len() - 1].send_to(&binding, &stun).await.unwrap();
+    }
+    askers[1].recv(&mut [0; 64]).await.unwrap();
+    assert!(askers[0].try_recv(&mut [0; 64]).is_err(), "STUN answered a banned address");
 }
 
 #[tokio::test]

@@ -82,19 +82,29 @@ async function dashboard(url, id, machine, ...pids) {
   await page.locator("#concerns", { hasText: "not live" }).waitFor({ timeout: 15_000 });
   process.kill(own, "SIGCONT");
 
-  // A node refuses such names, and ids fall by chance, so they are slipped into its reply.
+  // A node refuses such names, and a hand-off is soon over, so they are slipped into its reply.
   await page.route("**/overview", async (route) => {
     const json = await (await route.fetch()).json();
     json.usage.storage.users = [{ client: MARKUP, share: 0.25, refused: 7 }];
     json.status.concerns = [{ critical: false, text: MARKUP }];
     json.members = ["0", "1", "2"].map((digit) => ({ id: digit.padStart(40, "a"), up: true, address: MARKUP }));
+    const [counted] = json.census.members;
+    const shares = [0.01, 0.01, 1];
+    json.census.members = shares.map((share, index) => ({ ...counted, ...json.members[index], share, zone: MARKUP }));
+    json.census.vital_zones = [MARKUP];
+    json.census.handoff = { done: 0.4, seconds_left: 200 };
     await route.fulfill({ json });
   });
-  for (const place of ["#clients", "#members", "#concerns"]) await shows(place, MARKUP);
+  for (const place of ["#clients", "#members", "#zones", "#concerns"]) await shows(place, MARKUP);
+  await shows("#zones", "keys are cut off");
+  await shows("#handoff-card", "about 3 minutes left");
+  await shows("#handoff", "40.0%");
+  const arcs = await page.locator("#ring .range").evaluateAll((all) => all.map((it) => /** @type {SVGPathElement} */ (it).getTotalLength()));
+  assert.ok(arcs[2] > 50 * arcs[0], `the arcs do not follow the shares: ${arcs}`);
   await shows("#clients", "7 refused25.0%");
   const [a, b] = await Promise.all([0, 1].map((index) => page.locator("#ring .node").nth(index).boundingBox()));
-  assert.ok(a && b && Math.hypot(a.x - b.x, a.y - b.y) > 0.9 * a.width, "close ids hide each other");
-  await assertReadable("close-ids");
+  assert.ok(a && b && Math.hypot(a.x - b.x, a.y - b.y) > 0.9 * a.width, "small members hide each other");
+  await assertReadable("small-members");
   await page.unrouteAll({ behavior: "ignoreErrors" });
 }
 

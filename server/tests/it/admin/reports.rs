@@ -110,6 +110,26 @@ async fn status_and_the_log_tell_one_member_down_from_two_and_from_one_retired()
 }
 
 #[tokio::test]
+async fn a_ring_with_fewer_members_than_replicas_is_not_in_good_health() {
+    let [one, four] = [(1, "3"), (4, "5")];
+    for ((members, replicas), words) in [(one, "only 1 of the 3 members"), (four, "add 1 more")] {
+        status_says(&Ring::start(members, &["--replicas", replicas]).await[0], words).await;
+    }
+}
+
+#[tokio::test]
+async fn status_says_what_too_few_zones_and_unequal_members_cost() {
+    let ring = Ring::start(2, &["--zone", "a", "--capacity", "16MiB"]).await;
+    let seed = ring[0].peer_address().to_string();
+    let mut large =
+        Process::new(&["--zone", "b", "--capacity", "64MiB", "--join", &seed]).with_peer_port();
+    large.restart().await;
+    let text = status_says(&large, "50% of the ring's capacity can be filled, and 48.0 MiB").await;
+    let cost = "Zone a is a single point of failure: without it no key could be served";
+    assert!(text.contains(cost) && text.contains("the ring has 2"), "{text}");
+}
+
+#[tokio::test]
 async fn a_node_that_refuses_every_put_is_not_in_good_health() {
     let node = start(&["--capacity", "8KiB", "--max-wait", "0"]).await;
     for letter in ["a", "b", "c"] {

@@ -36,7 +36,10 @@ async fn tls_before(node: SocketAddr) -> (SocketAddr, NamedTempFile) {
         format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n"),
     )
     .unwrap();
-    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    #[allow(deprecated, reason = "it is the provider that the peer links use")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider);
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let acceptor = TlsAcceptor::from(Arc::new(
         config.with_single_cert(vec![certificate], key.into()).unwrap(),
     ));

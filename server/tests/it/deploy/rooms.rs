@@ -5,30 +5,58 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use keyquay_client::{Client, Room, RoomEvent};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt as _, StreamExt as _};
+use keyquay_client::{Client, Room, RoomEvent, SigningKey};
 use reqwest::Method;
 use serde_json::json;
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, Process, Proxy, Ring};
+use crate::harness::{PATIENCE, Process, Proxy, Ring, Socket};
 use crate::rooms::Guest;
+
+/// Longer than any time-out in either file.
+const IDLE: Duration = Duration::from_secs(75);
 
 #[tokio::test]
 #[ignore = "needs nginx and caddy, and takes 75 s"]
-async fn an_idle_socket_outlives_the_time_outs_of_both_proxies() {
+async fn idle_sockets_and_streams_outlive_the_time_outs_of_both_proxies() {
     let ring = Ring::start(3, &[]).await;
     let proxies = [Proxy::nginx(&ring).await, Proxy::caddy(&ring).await];
     let idle = proxies.iter().zip(["nginx", "caddy"]).map(async |(proxy, room)| {
         let mut guest = Guest::enter(&proxy.tls(), room, "idle").await;
-        // Neither file has a time-out of over 70 seconds.
-        for _ in 0..3 {
-            assert!(timeout(Duration::from_secs(25), guest.hear()).await.is_err());
+        let sockets = Socket::of_each_protocol(proxy, "any").await;
+        let idle_socket =
+            async |mut socket: Socket| while let Some(Ok(_)) = socket.stream.next().await {};
+        let idle_stream = async |(method, path): (Method, String)| {
+            let response = proxy.request(method, &path).body("{}").timeout(2 * IDLE).send().await;
+            _ = response.unwrap().error_for_status().unwrap().bytes().await;
+        };
+        let owner = SigningKey::from_seed([7; 32]).public_key();
+        let streams = ["watch/k", "watch-room/k", "namespaces/n/watch"].map(String::from);
+        let streams = streams.into_iter().chain([format!("watch-group/{owner}/k")]);
+        let streams = streams.map(|path| (Method::GET, format!("/v1/{path}")));
+        let streams = streams.chain([(Method::POST, "/v1/enter-room/k".into())]);
+        let mut open: FuturesUnordered<_> =
+            streams.map(|it| idle_stream(it).left_future()).collect();
+        open.extend(sockets.map(|it| idle_socket(it).right_future()));
+        tokio::select! {
+            _ = open.next() => panic!("{room} ended a stream or a socket"),
+            heard = timeout(IDLE, async { loop {
+                assert!(timeout(IDLE / 3, guest.hear()).await.is_err());
+            }}) => assert!(heard.is_err()),
         }
+        drop(open);
         proxy.post(&format!("/v1/rooms/{room}"), json!({"data": "wake up"})).await.ok();
         assert_eq!(guest.hear().await, "wake up");
     });
-    join_all(idle).await;
+    let waiting = proxies.iter().zip(["nginx", "caddy"]).map(async |(proxy, key)| {
+        let path = format!("/v1/claims/{key}");
+        proxy.post(&path, json!({"secret": "first", "ttl": 20})).await.ok();
+        proxy.post(&format!("{path}?wait=55"), json!({"secret": "second"})).await.ok();
+    });
+    tokio::join!(join_all(idle), join_all(waiting));
 }
 
 #[tokio::test]

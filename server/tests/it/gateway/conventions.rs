@@ -16,7 +16,7 @@ async fn every_reply_is_open_to_other_origins_and_closed_to_caches() {
     let wrong_method = Answer::to(gateway.request(Method::DELETE, "/v1/keys/k")).await;
     wrong_method.refused(405, "invalid_request", "Allow");
     assert_eq!(wrong_method.header("allow"), "POST,PUT,GET,HEAD");
-    let misspelt = gateway.get("/v1/status?verbose=1").await;
+    let misspelt = gateway.get("/v1/keys/k?verbose=1").await;
     misspelt.refused(400, "invalid_request", "`verbose`");
 
     for answer in [gateway.get("/v1/keys/k").await, unknown, wrong_method, misspelt] {
@@ -173,6 +173,12 @@ async fn a_monitors_cache_buster_is_ignored_and_a_compressed_body_is_named() {
         assert_eq!(gateway.get(path).await.status, 200, "{path}");
     }
     gateway.get("/v1/keys/k?wiat=1").await.refused(400, "invalid_request", "wiat");
+    // Or a message that was meant for one member would go to all.
+    gateway.post("/v1/rooms/r?to=a", json!({"data": 1})).await.refused(
+        400,
+        "invalid_request",
+        "to",
+    );
 
     for path in ["/v1/keys/k", "/RPC2"] {
         let put = gateway.request(Method::POST, path).header("content-encoding", "GZip");

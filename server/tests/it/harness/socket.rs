@@ -24,6 +24,19 @@ impl Socket {
         Self::open_by(Self::request(gateway, "/v1/socket")).await
     }
 
+    /// One for the JSON API, one for y-webrtc and one for PeerJS, each in a room.
+    pub(crate) async fn of_each_protocol(gateway: &Api, token: &str) -> [Self; 3] {
+        let at = |path: String| Self::open_by(Self::request(gateway, &path));
+        let mut own = at(format!("/v1/socket?access_token={token}")).await;
+        assert_eq!(own.call("POST", "/v1/enter-room/r", json!({})).await["event"], "ready");
+        let mut y_webrtc = at(format!("/y-webrtc?access_token={token}")).await;
+        y_webrtc.send(json!({"type": "subscribe", "topics": ["r"]})).await;
+        let id: u64 = rand::random();
+        let mut peerjs = at(format!("/peerjs/peerjs?key={token}&id={id}&token=t")).await;
+        assert_eq!(peerjs.read().await["type"], "OPEN");
+        [own, y_webrtc, peerjs]
+    }
+
     /// A request that asks for an upgrade.
     pub(crate) fn request(gateway: &Api, path: &str) -> RequestBuilder {
         let request = gateway.request(Method::GET, path);
