@@ -6,7 +6,7 @@
 //! depends on the others', so a join or a departure moves little but that member's own slices.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BinaryHeap;
 
 use keyquay_protocol::{Digest, NodeId};
 
@@ -26,12 +26,15 @@ const SLICE_PARTS: u64 = 1 << 16;
 /// For each slice its owners, as indexes into `members`, the root first.
 pub(super) fn lay_out(members: &[(NodeId, Site)], replicas: usize) -> Vec<Vec<usize>> {
     let copies = replicas.min(members.len());
-    let Shares { slices: shares, zone_of, zones_needed } = Shares::new(members, copies);
+    let Shares { slices: shares, zone_of, zones_needed, zones_everywhere } =
+        Shares::new(members, copies);
     let owners = spread(members, &shares, copies, |member, _, seated| {
         // The last seats are kept for the zones that the slice still lacks.
-        let zones: BTreeSet<usize> =
-            seated.iter().chain([&member]).map(|it| zone_of[*it]).collect();
-        zones.len() + (copies - seated.len() - 1) >= zones_needed
+        let zones = || seated.iter().chain([&member]).map(|it| zone_of[*it]);
+        let is_first = |(seat, zone): &(usize, usize)| !zones().take(*seat).any(|it| it == *zone);
+        let too_few = zones_needed.saturating_sub(zones().enumerate().filter(is_first).count());
+        let absent = zones_everywhere.iter().filter(|zone| !zones().any(|it| it == **zone));
+        too_few.max(absent.count()) < copies - seated.len()
     });
 
     // The root admits a slice's writes, so that work is shared in the same way.
@@ -62,9 +65,10 @@ fn spread(
         .enumerate()
         .flat_map(|(member, (id, _))| (0..POINTS).map(move |number| (member, point(*id, number))))
         .collect();
+    let pace = |(_, site): &(NodeId, Site)| (1 << 96) / u128::from(site.capacity_bytes.max(1));
+    let paces: Vec<u128> = members.iter().map(pace).collect();
     let arrival = |(member, place): (usize, u64), step: u64| {
-        let distance = step * SLICE_PARTS + SLICE_PARTS - place % SLICE_PARTS;
-        (u128::from(distance) << 64) / u128::from(members[member].1.capacity_bytes.max(1))
+        u128::from(step * SLICE_PARTS + SLICE_PARTS - place % SLICE_PARTS) * paces[member]
     };
 
     // A seat may be left that nobody within their share can take. Then anybody may.
@@ -96,6 +100,8 @@ fn point(id: NodeId, number: u8) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::Config;
@@ -134,7 +140,8 @@ mod tests {
             let zoned = (0..size - size % 3).map(|number| (1 << 30, ["a", "b", "c"][number % 3]));
             for members in [members(even), members(mixed), members(zoned)] {
                 let most = if size < 50 { 1.11 } else { 1.25 };
-                assert!(fullest(&members) <= most, "{} of {size}", fullest(&members));
+                let fullest = fullest(&members);
+                assert!(fullest <= most, "{fullest} of {size}");
             }
         }
     }
@@ -157,7 +164,7 @@ mod tests {
     fn the_layout_is_the_same_in_every_release() {
         let layout = lay_out(&members((0..9).map(|it| (1 + it as u64, ["a", "b", ""][it % 3]))), 3);
         let owners: Vec<u8> = layout.into_iter().flatten().map(|owner| owner as u8).collect();
-        assert_eq!(Digest::of(owners).to_string(), "PIN");
+        assert_eq!(Digest::of(owners).to_string(), "82262c193bf9ad8909c52057737538cfe159de06");
     }
 
     proptest! {
@@ -183,7 +190,8 @@ mod tests {
         for named in 0..=6 {
             for names in [["a", "a", "a"], ["a", "b", "c"]] {
                 let sites = (0..6).map(|it| (1 << 30, if it < named { names[it % 3] } else { "" }));
-                assert!(fullest(&members(sites)) <= 1.15, "{named} in {names:?}");
+                let fullest = fullest(&members(sites));
+                assert!(fullest <= 1.15, "{fullest} with {named} in {names:?}");
             }
         }
     }

@@ -23,6 +23,8 @@ pub(super) struct Shares {
     /// In how many zones a key's copies must lie. Only named zones raise it, so that the first
     /// member to name one is not made to hold a copy of everything.
     pub zones_needed: usize,
+    /// The zones that get their share only by having one copy of every key.
+    pub zones_everywhere: Vec<usize>,
 }
 
 /// One of those among whom something is divided.
@@ -51,13 +53,17 @@ impl Shares {
 
         let (mut slices, mut zone_of) = (vec![0; members.len()], vec![0; members.len()]);
         let zone_shares = divide(ONE_COPY * copies as u64, zones.values().map(of_zone).collect());
+        let mut zones_everywhere = Vec::new();
         for (number, (zone, share)) in zones.values().zip(zone_shares).enumerate() {
+            if share == ONE_COPY && of_zone(zone).most == ONE_COPY {
+                zones_everywhere.push(number);
+            }
             let shares = divide(share, zone.iter().map(of_member).collect());
             for (member, share) in zone.iter().zip(shares) {
                 (slices[*member], zone_of[*member]) = (share, number);
             }
         }
-        Self { slices, zone_of, zones_needed }
+        Self { slices, zone_of, zones_needed, zones_everywhere }
     }
 }
 

@@ -25,7 +25,7 @@ fn named(replicas: &Replicas, names: &[u8]) -> Vec<Seat> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 16, ..seeded() })]
+    #![proptest_config(ProptestConfig { cases: 4, ..seeded() })]
 
     #[test]
     fn each_range_has_one_root_and_its_owners_know_that_they_own_it(

@@ -12,9 +12,12 @@ const VOTES: [Vote; 4] = [Vote::Confirmed, Vote::Tentative, Vote::Refused, Vote:
 /// A key's replicas in a ring of up to seven, any of whom may hold it.
 fn replicas() -> impl Strategy<Value = Replicas> {
     prop::collection::vec(any::<bool>(), 1..8).prop_map(|holds| {
-        let members =
-            (0..).zip(holds).map(|(n, holds)| member([n * 30; 20], Stage::Serving, holds));
-        view(&members.collect::<Vec<_>>()).replicas("k".into())
+        let seat = |(n, holds): (u8, bool)| Seat {
+            member: member([n * 30; 20], Stage::Serving, holds),
+            owns: n < 3,
+            holds,
+        };
+        Replicas::new((0..).zip(holds).map(seat).filter(|it| it.owns || it.holds).collect(), 3)
     })
 }
 
