@@ -72,16 +72,6 @@ impl RowRange {
         Self::from(&(Edge::At(key)..end))
     }
 
-    /// Whether it ends before it starts, as one from a peer might.
-    pub(crate) fn is_backwards(self) -> bool {
-        use Bound::{Excluded, Included};
-        match (self.start, self.end) {
-            (Excluded(start), Excluded(end)) => start >= end,
-            (Included(start) | Excluded(start), Included(end) | Excluded(end)) => start > end,
-            _ => false,
-        }
-    }
-
     /// What is left after `id`.
     pub(crate) fn after(self, id: RowId) -> Self {
         Self { start: Bound::Excluded(id), ..self }

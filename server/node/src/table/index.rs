@@ -1,10 +1,12 @@
 //! The in-memory index: where each row is filed, and enough about it to list it without reading it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{self, Unbounded};
+use std::ops::Bound::{self, Included, Unbounded};
+use std::ops::RangeBounds as _;
 
 use keyquay_protocol::Key;
 
+use super::sorted::SortedMap;
 use crate::host::Slot;
 use crate::model::{
     Cursor, EncodedRow, EntryId, Order, PageShape, ROW_OVERHEAD_BYTES, Row, RowId, RowRange,
@@ -93,7 +95,7 @@ impl Values {
 
 #[derive(Default)]
 pub(super) struct Index {
-    entries: BTreeMap<RowId, IndexEntry>,
+    entries: SortedMap<RowId, IndexEntry>,
     /// The values of each crowded key, and its number of rows.
     crowds: BTreeMap<Key, (Values, usize)>,
 }
@@ -108,17 +110,16 @@ impl Index {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
     }
 
     pub(super) fn range(
         &self,
         range: RowRange,
     ) -> impl Iterator<Item = (&RowId, &IndexEntry)> + use<'_> {
-        (!range.is_backwards())
-            .then(|| self.entries.range((range.start, range.end)))
-            .into_iter()
-            .flatten()
+        self.entries
+            .from(range.start)
+            .take_while(move |(id, _)| (Unbounded, range.end).contains(*id))
     }
 
     /// Adds a row that is not there.
@@ -164,7 +165,7 @@ impl Index {
             PageShape::Modern => &values.in_put_order,
             PageShape::Classic => &values.classic_in_put_order,
         };
-        order.walk(cursors, after).all(|it| visit(self.entries[&RowId { key, entry: it.entry() }]));
+        order.walk(cursors, after).all(|it| visit(self.listed(key, it.entry())));
     }
 
     /// The same for the values with ids from `start` to `last`, in id order.
@@ -178,17 +179,21 @@ impl Index {
             Some((values, _)) => {
                 let ids =
                     values.in_id_order.range((start, Unbounded)).take_while(|id| **id <= last);
-                ids.map(|id| self.entries[&RowId { key, entry: *id }]).all(visit)
+                ids.map(|id| self.listed(key, *id)).all(visit)
             }
             None => {
-                let rows = self.entries.range((start.map(|entry| RowId { key, entry }), Unbounded));
+                let rows = self.entries.from(start.map(|entry| RowId { key, entry }));
                 rows.take_while(|(id, _)| **id <= RowId { key, entry: last })
                     .all(|(_, it)| visit(*it))
             }
         };
     }
 
+    fn listed(&self, key: Key, entry: EntryId) -> IndexEntry {
+        self.get(&RowId { key, entry }).expect("a crowd lists only rows that are there")
+    }
+
     fn rows_of(&self, key: Key) -> impl Iterator<Item = (&RowId, &IndexEntry)> {
-        self.entries.range(RowId::first_of(key)..).take_while(move |(id, _)| id.key == key)
+        self.entries.from(Included(RowId::first_of(key))).take_while(move |(id, _)| id.key == key)
     }
 }

@@ -10,6 +10,7 @@ mod digest;
 mod index;
 mod partition;
 mod query;
+mod sorted;
 mod sweep;
 #[cfg(test)]
 pub(crate) mod tests;
