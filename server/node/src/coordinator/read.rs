@@ -30,11 +30,12 @@ impl Read {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Reader {
+#[derive(Clone, Copy)]
+enum Reader<'a> {
     Client,
     Watcher,
-    Remover,
+    /// It is removing these rows already, up to these stamps.
+    Remover(&'a BTreeMap<RowId, Timestamp>),
 }
 
 impl Coordinator {
@@ -65,8 +66,20 @@ impl Coordinator {
         selection: &Selection,
         consistency: Consistency,
     ) -> Result<Read, Error> {
+        self.read_while_removing(key, selection, consistency, &BTreeMap::new()).await
+    }
+
+    /// The same, while the puts up to some `stamps` are being removed. It may list those or not, and
+    /// spends no round trip on finding out.
+    pub(crate) async fn read_while_removing(
+        &self,
+        key: Key,
+        selection: &Selection,
+        consistency: Consistency,
+        stamps: &BTreeMap<RowId, Timestamp>,
+    ) -> Result<Read, Error> {
         let consistency = consistency.for_writing();
-        self.read_for(key, selection, consistency, Reader::Remover).await?.unless_blocked()
+        self.read_for(key, selection, consistency, Reader::Remover(stamps)).await?.unless_blocked()
     }
 
     /// One row, live or not, and whether the read was degraded.
@@ -94,10 +107,10 @@ impl Coordinator {
         key: Key,
         selection: &Selection,
         consistency: Consistency,
-        reader: Reader,
+        reader: Reader<'_>,
     ) -> Result<Read, Error> {
         self.gossip.probed().await;
-        let watcher = (reader == Reader::Watcher).then(|| self.peers.id());
+        let watcher = matches!(reader, Reader::Watcher).then(|| self.peers.id());
         let op = ReplicaOp::Read { selection, now: self.time_for(reader), watcher };
         let goal = if consistency == Consistency::One { Goal::OneHolder } else { Goal::Quorum };
         let result = self.run(key, op, goal).await;
@@ -129,7 +142,7 @@ impl Coordinator {
         &self,
         key: Key,
         selection: &Selection,
-        reader: Reader,
+        reader: Reader<'_>,
         result: &QuorumResult,
     ) -> Result<Read, Error> {
         let listings =
@@ -149,8 +162,11 @@ impl Coordinator {
         for row in listed().filter(|row| merged[&row.id()] == **row) {
             *agreeing.entry(row.id()).or_default() += 1;
         }
-        let (mut rows, disputed): (Vec<Row>, Vec<Row>) =
+        let (mut rows, mut disputed): (Vec<Row>, Vec<Row>) =
             merged.into_values().partition(|row| agreeing.get(&row.id()) == Some(&listings.len()));
+        if let Reader::Remover(stamps) = reader {
+            disputed.retain(|row| stamps.get(&row.id()) < Some(&row.stamp));
+        }
 
         let mut degraded = result.degraded;
         if !disputed.is_empty() {
@@ -169,8 +185,8 @@ impl Coordinator {
         Ok(Read { rows, complete_to, block: result.block(), degraded })
     }
 
-    fn time_for(&self, reader: Reader) -> Timestamp {
-        if reader == Reader::Remover { self.clock.horizon() } else { self.clock.now() }
+    fn time_for(&self, reader: Reader<'_>) -> Timestamp {
+        if matches!(reader, Reader::Remover(_)) { self.clock.horizon() } else { self.clock.now() }
     }
 
     /// A row of a kind that this release does not know fails the read: to skip it would be a lie.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyquay_protocol::{Digest, Key, Ttl, Value};
 
 use super::{Caller, Service};
-use crate::coordinator::Written;
+use crate::coordinator::{Grant, Written};
 use crate::model::{EntryId, Error, FAR_AHEAD, Life, NO_SECRET, Plain, Row, RowId, Timestamp};
 use crate::wire::Retention;
 
@@ -43,12 +43,18 @@ impl Stored {
 }
 
 /// What a put does to the lives that its entry already has.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     /// The longest stays.
     Add,
-    /// They end. None that the caller has seen is stamped after `latest`.
-    Replace { latest: Timestamp },
+    /// They end.
+    Replace,
+}
+
+/// A put that the root has admitted.
+pub(super) struct Admitted {
+    hashes: (Digest, Digest),
+    pub grant: Grant,
 }
 
 /// A put that a majority has.
@@ -61,32 +67,50 @@ pub(super) struct Added {
 impl Service {
     /// Adds a value. If it is already there with a longer life, nothing changes.
     pub async fn put(&self, caller: &Caller, put: Put) -> Result<Stored, Error> {
-        Ok(self.add(caller, &put, Mode::Add).await?.stored)
+        let admitted = self.admit_put(caller, &put, Timestamp::ZERO).await?;
+        Ok(self.add(caller, &put, admitted, Mode::Add).await?.stored)
     }
 
-    pub(super) async fn add(&self, caller: &Caller, put: &Put, mode: Mode) -> Result<Added, Error> {
-        let ttl = put.ttl.min(self.max_ttl).as_duration();
-        let (secret_hash, value_hash) = (put.secret_hash.unwrap_or(NO_SECRET), put.value.digest());
+    pub(super) async fn admit_put(
+        &self,
+        caller: &Caller,
+        put: &Put,
+        above: Timestamp,
+    ) -> Result<Admitted, Error> {
+        let hashes @ (secret_hash, value_hash) =
+            (put.secret_hash.unwrap_or(NO_SECRET), put.value.digest());
         let id = RowId { key: put.key, entry: EntryId::Plain { secret_hash, value_hash } };
+        let retention = Retention::For(put.ttl.min(self.max_ttl).as_duration());
+        let grant = self.admit(caller, id, put.value.len(), retention, above).await?;
+        Ok(Admitted { hashes, grant })
+    }
+
+    pub(super) async fn add(
+        &self,
+        caller: &Caller,
+        put: &Put,
+        mut admitted: Admitted,
+        mode: Mode,
+    ) -> Result<Added, Error> {
+        let (ttl, is_replace) = (put.ttl.min(self.max_ttl).as_duration(), mode == Mode::Replace);
         // With a stamp to outrank, the put is stamped even if it seems to add no life.
-        let mut above = if let Mode::Replace { latest } = mode { Some(latest) } else { None };
+        let mut must_outrank = is_replace;
         loop {
-            let floor = above.unwrap_or_default();
-            let grant = self.admit(caller, id, put.value.len(), Retention::For(ttl), floor).await?;
+            let Admitted { hashes, grant } = admitted;
             let (stamp, expires_at) = (grant.stamp, grant.now + ttl);
             let changes_nothing = |held: &Row| {
                 // A life that a fast clock gave may end sooner than it says.
                 let outlives =
                     held.expires_at() >= expires_at && held.stamp <= grant.now + FAR_AHEAD;
-                held.turns_away_puts(grant.now) || (above.is_none() && outlives)
+                held.turns_away_puts(grant.now) || (!must_outrank && outlives)
             };
             let (row, is_stamped) = match grant.held {
                 // Even so, a majority must hold the row before we vouch for it.
                 Some(held) if changes_nothing(&held) => (held, false),
                 held => {
                     let life = Life::new(grant.now, stamp, ttl);
-                    let plain = Plain::put((secret_hash, value_hash), put.value.clone(), life);
-                    let plain = if matches!(mode, Mode::Add) { plain } else { plain.replacing() };
+                    let plain = Plain::put(hashes, put.value.clone(), life);
+                    let plain = if is_replace { plain.replacing() } else { plain };
                     (Row::plain(put.key, plain).over(held), true)
                 }
             };
@@ -95,7 +119,6 @@ impl Service {
             let row = &written.rows[0];
             // A rival's replace came after it, if that stamped its remove with the put's own stamp, or
             // has put a life that was not there when this replace looked.
-            let is_replace = matches!(mode, Mode::Replace { .. });
             let was_replaced =
                 is_stamped && (row.stamp == stamp || (is_replace && row.is_live(grant.now)));
             let blocked = row.turns_away_puts(grant.now);
@@ -108,7 +131,8 @@ impl Service {
             if blocked || is_stamped {
                 return Err(Error::Removed { blocked });
             }
-            above = Some(row.stamp);
+            admitted = Box::pin(self.admit_put(caller, put, row.stamp)).await?;
+            must_outrank = true;
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Removing a plain value.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::{Either, maybe_done, select};
 use keyquay_protocol::{Digest, Key, Ttl};
 
 use super::{Caller, Service};
@@ -37,10 +39,15 @@ impl Service {
     pub async fn remove(&self, caller: &Caller, remove: Remove) -> Result<Removed, Error> {
         let Remove { key, value_hash, secret_hash, block_for } = remove;
         let id = RowId { key, entry: EntryId::Plain { secret_hash, value_hash } };
-        let Read { mut rows, degraded, .. } = self
-            .coordinator
-            .read_to_remove(key, &Selection::row(id.entry), caller.consistency)
-            .await?;
+        // The root is asked for a stamp during the read, which saves a round trip if it will do.
+        let selection = Selection::row(id.entry);
+        let read = pin!(self.coordinator.read_to_remove(key, &selection, caller.consistency));
+        let early = self.admit(caller, id, 0, Retention::Unchanged, Timestamp::ZERO);
+        let mut early = pin!(maybe_done(early));
+        let Read { mut rows, degraded, .. } = match select(read, &mut early).await {
+            Either::Left((read, _)) => read?,
+            Either::Right(((), read)) => read.await?,
+        };
         let seen = rows.pop();
         let is_live_at = |time: Timestamp| seen.as_ref().is_some_and(|row| row.is_live(time));
         let now = self.now();
@@ -60,12 +67,18 @@ impl Service {
         let admit = |keep_for: Option<Duration>| {
             self.admit(caller, id, 0, keep_for.map_or(Retention::Unchanged, Retention::For), above)
         };
-        let grant = match admit(keep_for).await {
-            Err(Error::OverCapacity { .. }) if removed && block_for.is_none() => {
-                keep_for = None;
-                admit(None).await?
+        let grant = if keep_for.is_none() {
+            early.as_mut().await;
+            let grant = early.take_output().expect("it has been waited for")?;
+            if grant.stamp > above { grant } else { admit(None).await? }
+        } else {
+            match admit(keep_for).await {
+                Err(Error::OverCapacity { .. }) if removed && block_for.is_none() => {
+                    keep_for = None;
+                    admit(None).await?
+                }
+                grant => grant?,
             }
-            grant => grant?,
         };
 
         let paid_until = keep_for.map_or(kept_until, |ttl| kept_until.max(grant.now + ttl));

@@ -8,7 +8,7 @@ use keyquay_protocol::{Ttl, Value};
 use rand::RngExt as _;
 use tokio::time::sleep;
 
-use crate::world::{World, caller, put, values};
+use crate::world::{World, caller, put, remove, values};
 
 const WEEK: u64 = 7 * 24 * 3600;
 
@@ -68,4 +68,36 @@ async fn a_reply_gives_the_life_that_the_value_has_and_a_replace_sets_it() {
     world.start(2);
     world.crash(1);
     assert_eq!(values(&world.node(2), "k").await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_get_takes_one_round_trip_a_put_or_a_remove_two_and_a_replace_three() {
+    const ONE_WAY: Duration = Duration::from_millis(100);
+    async fn round_trips(call: impl Future) -> u128 {
+        let began = tokio::time::Instant::now();
+        call.await;
+        began.elapsed().as_millis() / (2 * ONE_WAY).as_millis()
+    }
+    let world = World::ring(1, 5, Config::default()).await;
+    world.network.conditions.lock().lag.extend((0..5).map(|host| (host, ONE_WAY / 2)));
+    // For the nodes to learn how far apart they are.
+    sleep(Duration::from_secs(60)).await;
+    let (caller, mut most) = (caller(), [0; 4]);
+    for (node, key) in world.nodes().iter().flat_map(|node| ["a", "b"].map(|key| (node, key))) {
+        let taken = [
+            round_trips(async { node.put(&caller, put(key, "old", 60)).await.unwrap() }).await,
+            round_trips(async {
+                assert_eq!(node.replace(&caller, put(key, "new", 60)).await.unwrap().replaced, 1);
+            })
+            .await,
+            round_trips(async { assert_eq!(values(node, key).await, ["new"]) }).await,
+            round_trips(async {
+                assert!(node.remove(&caller, remove(key, "new", None)).await.unwrap().removed);
+            })
+            .await,
+        ];
+        println!("{key}: {taken:?}");
+        most = std::array::from_fn(|call| taken[call].max(most[call]));
+    }
+    assert_eq!(most, [2, 3, 1, 2]);
 }
