@@ -34,6 +34,9 @@ pub struct Status {
     /// What is wrong, the worst first; none if all is well.
     #[serde(default)]
     pub concerns: Vec<Concern>,
+    /// The service's STUN server, as `stun:HOST:PORT`, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stun: Option<String>,
 }
 
 /// The way through the ring to a key. It serializes as the JSON API writes it.

@@ -15,6 +15,7 @@ mod read;
 mod room;
 mod secret;
 mod watch;
+mod whoami;
 mod write;
 
 use std::path::PathBuf;
@@ -72,8 +73,8 @@ pub(super) enum Command {
     Members(With<namespaces::Members>),
     /// Describe the gateway's node and its ring
     Status(With<node::Status>),
-    /// Print this machine's IP address, as the gateway sees it
-    Whoami(With<node::Whoami>),
+    /// Print this machine's IP address, as the gateway sees it, or a UDP port's public address
+    Whoami(With<whoami::Whoami>),
     /// Print the nodes that hold a key, and the way to them
     Route(With<node::Route>),
 }

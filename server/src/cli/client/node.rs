@@ -1,4 +1,4 @@
-//! `status`, `whoami` and `route`.
+//! `status` and `route`.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use humantime::format_duration;
 use keyquay_client::{Client, Key, NodeId, RouteMode};
-use keyquay_protocol::json::{Census, CensusMember, Handoff, WhoamiReply};
+use keyquay_protocol::json::{Census, CensusMember, Handoff};
 use serde::Serialize;
 
 use super::{Action, Output, output, parse_key};
@@ -38,12 +38,13 @@ impl Action for Status {
             field("max ttl", format_duration(Duration::from_secs(status.max_ttl.into()))),
             field("max value", format_args!("{} bytes", status.max_value_bytes)),
         ];
+        let stun = status.stun.iter().map(|url| field("stun", url));
         let census = census.iter().flat_map(census_lines);
         let health = status.concerns.iter().map(|concern| {
             field(if concern.critical { "critical" } else { "warning" }, &concern.text)
         });
         let health = health.chain(status.concerns.is_empty().then(|| field("health", "good")));
-        Ok(lines.into_iter().chain(health).chain(census).try_for_each(output::line)?)
+        Ok(lines.into_iter().chain(stun).chain(health).chain(census).try_for_each(output::line)?)
     }
 }
 
@@ -79,16 +80,6 @@ fn member_line(member: &CensusMember) -> String {
     let stored = fullness(member.stored_bytes, member.capacity_bytes);
     let place = format!("{zone}  {public_url}");
     format!("{id:.8}  {state:<9}  {records:>9} records  {stored:>22}  {}", place.trim())
-}
-
-#[derive(clap::Args)]
-pub(in crate::cli) struct Whoami {}
-
-impl Action for Whoami {
-    async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let ip = client.whoami().await?;
-        Ok(output.show(ip.to_string(), &WhoamiReply { ip })?)
-    }
 }
 
 #[derive(clap::Args)]

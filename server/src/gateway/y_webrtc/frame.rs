@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
+use keyquay_protocol::ErrorCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::gateway::failure::Failure;
 use crate::gateway::signaling::parse;
+use crate::scheduler::MAX_STREAMS;
 
 pub(crate) enum Frame {
     Subscribe(Vec<String>),
@@ -30,6 +32,10 @@ impl Frame {
     /// A topic that is not text is passed over, as by y-webrtc's own server.
     pub(crate) fn parse(text: &str) -> Result<Self, Failure> {
         let Incoming { kind, topic, topics } = parse(text)?;
+        if topics.as_ref().is_some_and(|topics| topics.len() > MAX_STREAMS) {
+            let detail = format!("a frame names at most {MAX_STREAMS} topics");
+            return Err(Failure::new(ErrorCode::TooLarge, detail));
+        }
         let as_text = |topic: &RawValue| serde_json::from_str::<String>(topic.get()).ok();
         let topics = || topics.into_iter().flatten().filter_map(as_text).collect();
         Ok(match &*kind {

@@ -3,6 +3,7 @@
 mod dns;
 mod events;
 mod http;
+mod network;
 mod port;
 mod process;
 mod proxy;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub(crate) use dns::SlowDns;
 pub(crate) use events::Events;
 pub(crate) use http::{Answer, Api, texts, xml_result};
+pub(crate) use network::{is_in_own_network, output};
 pub(crate) use port::Port;
 pub(crate) use process::Process;
 pub(crate) use proxy::Proxy;

@@ -1,39 +1,15 @@
 //! PeerJS and y-webrtc as their makers ship them: their clients in Chromium, and their servers as a
-//! check on our own cases.
+//! check on our own cases. Those run in a network of their own, since browsers offer every address
+//! that they have, and y-webrtc's server listens on all.
 
 use std::net::{Ipv4Addr, TcpStream};
-use std::process::Stdio;
 
 use serde_json::json;
 use tokio::process::Command;
-use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, Process, Proxy, Ring, eventually, shielded, shipped};
-
-/// Says whether the test is in a network that has only loopback. If not, it runs it in one: browsers
-/// offer every address that they have, and y-webrtc's server listens on all.
-async fn is_in_own_network() -> bool {
-    const INSIDE: &str = "IN_OWN_NETWORK";
-    if std::env::var_os(INSIDE).is_some() {
-        output(&mut Command::from(shielded("ip")), &["link", "set", "lo", "up"]).await;
-        return true;
-    }
-    let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
-    let mut unshare = Command::from(shielded("unshare"));
-    unshare.args(["--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]);
-    unshare.arg(program).env(INSIDE, "1");
-    let text = output(&mut unshare, &["--ignored", "--exact", test.name().unwrap()]).await;
-    assert!(text.contains("1 passed"), "{text}");
-    false
-}
-
-async fn output(command: &mut Command, arguments: &[&str]) -> String {
-    let child = command.args(arguments).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let output = timeout(4 * PATIENCE, child.wait_with_output()).await.unwrap().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success(), "{text}");
-    text
-}
+use crate::harness::{
+    Process, Proxy, Ring, eventually, is_in_own_network, output, shielded, shipped,
+};
 
 fn node() -> Command {
     let mut node = Command::from(shielded("node"));

@@ -139,7 +139,9 @@ async fn a_bad_frame_ends_its_own_socket_and_no_other() {
     assert_eq!(claim(&node, "k", &"x".repeat(257), "t").await.1["type"], "ERROR");
     let topics = Vec::from_iter((0..1024).map(|number| number.to_string()));
     reader.send(json!({"type": "subscribe", "topics": topics})).await;
-    assert_eq!(reader.closed().await, Some(1013));
+    let mut repeater = Socket::at(&node, "/y-webrtc").await;
+    repeater.send(json!({"type": "unsubscribe", "topics": vec![""; 1025]})).await;
+    assert_eq!(tokio::join!(reader.closed(), repeater.closed()), (Some(1013), Some(1009)));
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use tokio::net::UdpSocket;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::harness::{PATIENCE, Process, shielded};
+use crate::harness::{PATIENCE, Process, keyquay, shielded};
 
 const COOKIE: [u8; 4] = [0x21, 0x12, 0xa4, 0x42];
 const BINDING: u16 = 1;
@@ -128,6 +128,46 @@ async fn the_status_names_the_server_that_is_advertised_or_none() {
     let (named, plain) = tokio::join!(Process::start(&flags), Process::start(&[]));
     assert_eq!(named.status().await.unwrap()["stun"], "stun:stun.example.org:3478");
     assert_eq!(plain.status().await.unwrap().get("stun"), None);
+}
+
+/// Whether `keyquay whoami --stun` succeeds, and all that it prints.
+async fn whoami(node: &Process, flags: &[&str]) -> (bool, String) {
+    let mut command = Command::from(keyquay());
+    command.args(["whoami", "--gateway", &node.url(), "--stun"]).args(flags).kill_on_drop(true);
+    let output = timeout(PATIENCE, command.output()).await.unwrap().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[tokio::test]
+async fn whoami_asks_again_and_believes_only_the_answer_to_its_own_request() {
+    let server = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let name = server.local_addr().unwrap().to_string();
+    let node = Process::start(&["--stun-advertise", &name]).await;
+    let serve = async {
+        receive(&server).await;
+        let mut request = [0; 20];
+        let (_, source) = server.recv_from(&mut request).await.unwrap();
+        let mut reply = success(1, "192.0.2.66:1".parse().unwrap());
+        server.send_to(b"junk", source).await.unwrap();
+        server.send_to(&reply, source).await.unwrap();
+        reply = success(1, "192.0.2.7:40001".parse().unwrap());
+        reply[8..20].copy_from_slice(&request[8..]);
+        server.send_to(&reply, source).await.unwrap();
+    };
+    let (printed, ()) = tokio::join!(whoami(&node, &["--json"]), serve);
+    assert_eq!(printed, (true, "{\"ip\":\"192.0.2.7\",\"port\":40001}\n".into()));
+
+    let (is_ok, text) = whoami(&node, &["--json"]).await;
+    assert!(!is_ok && text.contains("unavailable") && text.contains("no answer"), "{text}");
+}
+
+#[tokio::test]
+async fn whoami_prints_what_a_node_sees_or_that_it_has_no_stun() {
+    let ((node, _), plain) = tokio::join!(start("127.0.0.1"), Process::start(&[]));
+    let (is_ok, text) = whoami(&node, &[]).await;
+    assert!(is_ok && text.trim().parse::<SocketAddr>().unwrap().ip().is_loopback(), "{text}");
+    let (is_ok, text) = whoami(&plain, &[]).await;
+    assert!(!is_ok && text.contains("--stun-listen"), "{text}");
 }
 
 #[tokio::test]
