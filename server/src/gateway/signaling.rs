@@ -47,6 +47,9 @@ pub(super) trait Translator {
     const REASSURANCE: Option<&[u8]> = None;
 
     fn take(&mut self, frame: Result<String, Failure>, calls: &mut Calls);
+
+    /// Starts what it has held back, since no more frames are being read for now.
+    fn flush(&mut self, _: &mut Calls) {}
 }
 
 /// The calls under way on one socket. The first to fail ends it.
@@ -145,7 +148,7 @@ impl Conversation {
         translator: &mut T,
     ) -> Poll<Result<Ending, Failure>> {
         let Self { socket, calls, stall } = self;
-        let mut has_more_to_read = true;
+        let (mut has_more_to_read, mut ending) = (true, None);
         for _ in 0..FRAMES_AT_ONCE {
             if calls.is_full() {
                 break;
@@ -156,8 +159,15 @@ impl Conversation {
             };
             match frame {
                 Ok(frame) => translator.take(frame, calls),
-                Err(ending) => return Poll::Ready(Ok(ending)),
+                Err(reason) => {
+                    ending = Some(reason);
+                    break;
+                }
             }
+        }
+        translator.flush(calls);
+        if let Some(ending) = ending {
+            return Poll::Ready(Ok(ending));
         }
         let was_full = calls.is_full();
         if let Poll::Ready(failure) = calls.poll(cx) {

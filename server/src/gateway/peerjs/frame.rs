@@ -12,6 +12,9 @@ use crate::gateway::signaling::parse;
 pub(super) const OPEN: &[u8] = br#"{"type":"OPEN"}"#;
 pub(super) const ID_TAKEN: &[u8] = br#"{"type":"ID-TAKEN","payload":{"msg":"ID is taken"}}"#;
 
+/// Stands between the frames of one letter. No JSON text holds it.
+const SEPARATOR: u8 = 0;
+
 pub(crate) enum Frame {
     Heartbeat,
     Relay(Letter),
@@ -19,13 +22,31 @@ pub(crate) enum Frame {
     Other,
 }
 
-/// A frame for another peer.
+/// One or more frames for another peer.
 pub(crate) struct Letter {
     pub(crate) dst: String,
     /// As that peer is to get it.
     pub(crate) text: Vec<u8>,
     /// Whether it waits for a peer that is not there.
     pub(super) is_kept: bool,
+}
+
+impl Letter {
+    /// Adds `next` if it goes the same way, and says whether it does.
+    pub(super) fn append(&mut self, next: &Self) -> bool {
+        let fits = (&self.dst, self.is_kept) == (&next.dst, next.is_kept);
+        if fits {
+            self.text.push(SEPARATOR);
+            self.text.extend_from_slice(&next.text);
+        }
+        fits
+    }
+}
+
+/// The frames in a letter's `text`.
+pub(super) fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let ends = memchr::memchr_iter(SEPARATOR, text).chain([text.len()]);
+    ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]))
 }
 
 #[derive(Deserialize)]

@@ -63,21 +63,29 @@ impl Claim {
     }
 }
 
-pub(super) async fn serve(socket: WebSocket, session: Arc<Session>, claim: Result<Claim, Failure>) {
+/// Not an `async fn`, which would keep room for the socket twice.
+pub(super) fn serve(
+    socket: WebSocket,
+    session: Arc<Session>,
+    claim: Result<Claim, Failure>,
+) -> impl Future<Output = ()> {
     let mut conversation = Conversation::new(socket, Arc::clone(&session));
     // The first and last steps are boxed, so that an idle socket does not keep room for them.
-    let end = match Box::pin(open(&session, claim)).await {
-        Ok((seat, mut sender)) => {
-            let mut receiving = pin!(receive(seat, conversation.outbox().clone()));
-            poll_fn(|cx| match receiving.as_mut().poll(cx) {
-                Poll::Ready(failure) => Poll::Ready(Err(failure)),
-                Poll::Pending => conversation.poll(cx, &mut sender),
-            })
-            .await
-        }
-        Err(failure) => Err(failure),
-    };
-    Box::pin(close(&mut conversation, end)).await;
+    let opening = Box::pin(async move { open(&session, claim).await });
+    async move {
+        let end = match opening.await {
+            Ok((seat, mut sender)) => {
+                let mut receiving = pin!(receive(seat, conversation.outbox().clone()));
+                poll_fn(|cx| match receiving.as_mut().poll(cx) {
+                    Poll::Ready(failure) => Poll::Ready(Err(failure)),
+                    Poll::Pending => conversation.poll(cx, &mut sender),
+                })
+                .await
+            }
+            Err(failure) => Err(failure),
+        };
+        Box::pin(close(&mut conversation, end)).await;
+    }
 }
 
 /// No frame is read before this, so nobody sends under an id that it does not hold.
@@ -100,7 +108,9 @@ async fn receive(mut seat: Seat, outbox: Outbox) -> Failure {
     loop {
         let is_ample = match seat.next().await {
             Ok(delivery) => match delivery.event() {
-                RoomEvent::Message(message) => outbox.send(&[&message.data]),
+                RoomEvent::Message(message) => {
+                    frame::split(&message.data).fold(false, |_, frame| outbox.send(&[frame]))
+                }
                 _ => false,
             },
             Err(failure) => return failure,

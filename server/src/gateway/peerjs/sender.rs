@@ -1,5 +1,6 @@
 //! The frames that one peer sends. Those for one recipient go once each, in order, and a recipient
-//! who is not there holds up no other.
+//! who is not there holds up no other. Those that are read together, as an offer and its
+//! candidates often are, travel as one call.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,8 +15,9 @@ use tokio::time::{Instant, timeout_at};
 use super::frame::{self, Frame, Letter};
 use super::{PROTOCOL, Space};
 use crate::gateway::failure::Failure;
-use crate::gateway::session::Session;
+use crate::gateway::session::{Operation, Session};
 use crate::gateway::signaling::{Calls, Translator, operation};
+use crate::scheduler::BYTES_PER_UNIT;
 
 /// How long a frame waits for its recipient to come.
 const WAIT: Duration = Duration::from_secs(5);
@@ -27,26 +29,48 @@ pub(super) struct Sender {
     space: Space,
     id: Arc<str>,
     lanes: Vec<(RoomId, Weak<Lane>)>,
+    /// What the next frame may yet join, and the bytes that were read for it.
+    unsent: Option<(Letter, usize)>,
 }
 
 impl Translator for Sender {
     fn take(&mut self, frame: Result<String, Failure>, calls: &mut Calls) {
         let bytes = frame.as_ref().map_or(0, String::len);
-        match frame.and_then(|text| Frame::parse(&text, &self.id)) {
-            Ok(Frame::Relay(letter)) => self.relay(letter, calls),
+        let frame = frame.and_then(|text| Frame::parse(&text, &self.id));
+        if let (Some((unsent, read)), Ok(Frame::Relay(letter))) = (&mut self.unsent, &frame)
+            && *read + bytes < BYTES_PER_UNIT
+            && unsent.append(letter)
+        {
+            *read += bytes;
+            return;
+        }
+        self.flush(calls);
+        match frame {
+            Ok(Frame::Relay(letter)) => self.unsent = Some((letter, bytes)),
             Ok(Frame::Heartbeat) => calls.note_heartbeat(PROTOCOL, bytes),
             Ok(Frame::Other) => calls.note(PROTOCOL, "unknown", bytes),
             Err(failure) => calls.refuse(PROTOCOL, failure),
+        }
+    }
+
+    fn flush(&mut self, calls: &mut Calls) {
+        if let Some((letter, read_bytes)) = self.unsent.take() {
+            self.relay(letter, read_bytes, calls);
         }
     }
 }
 
 impl Sender {
     pub(super) fn new(space: Space, id: Arc<str>) -> Self {
-        Self { space, id, lanes: Vec::new() }
+        Self { space, id, lanes: Vec::new(), unsent: None }
     }
 
-    fn relay(&mut self, Letter { dst, text, is_kept }: Letter, calls: &mut Calls) {
+    fn relay(
+        &mut self,
+        Letter { dst, text, is_kept }: Letter,
+        read_bytes: usize,
+        calls: &mut Calls,
+    ) {
         let (room, arrived) = (self.space.room(&dst), Instant::now());
         let (lane, id) = (self.lane_to(room), Arc::clone(&self.id));
         let (owner, outbox) = (Arc::clone(&calls.session), calls.outbox.clone());
@@ -56,7 +80,9 @@ impl Sender {
             if given_up.is_some_and(|moment| arrived <= moment) {
                 return Ok(());
             }
-            let post = Post { session, room, dst, data: text.into() };
+            // A frame's unknown fields are dropped, but were work to read.
+            let operation = operation(PROTOCOL, "relay", read_bytes.max(text.len()));
+            let post = Post { session, operation, room, dst, data: text.into() };
             let mut sent = post.send().await;
             if is_kept && matches!(sent, Ok(false)) {
                 sent = Box::pin(post.send_on_arrival(&owner)).await;
@@ -83,9 +109,10 @@ impl Sender {
     }
 }
 
-/// One frame on its way.
+/// One letter on its way.
 struct Post {
     session: Session,
+    operation: Operation,
     room: RoomId,
     dst: String,
     data: Bytes,
@@ -94,9 +121,9 @@ struct Post {
 impl Post {
     /// Says whether the recipient was there.
     async fn send(&self) -> Result<bool, Failure> {
-        let Self { session, room, dst, data } = self;
+        let Self { session, operation, room, dst, data } = self;
         let send = || session.send_to_room(*room, None, None, data.clone());
-        Ok(session.in_order(operation(PROTOCOL, "relay", data.len()), dst, send).await? > 0)
+        Ok(session.in_order(*operation, dst, send).await? > 0)
     }
 
     /// The socket's `owner` watches the room, so that this frame still counts as under way.

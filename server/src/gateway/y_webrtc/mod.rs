@@ -14,6 +14,7 @@ use std::time::Duration;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse as _, Response};
 use bytes::Bytes;
+use futures_util::FutureExt as _;
 use keyquay_node::{Presence, RoomEvent, RoomId, RoomProtocol};
 use keyquay_protocol::{ErrorCode, Key, MemberId};
 use tokio::time::sleep;
@@ -47,11 +48,14 @@ pub(super) async fn answer(gateway: Arc<Gateway>, mut head: Parts) -> Response {
     session.call(operation(PROTOCOL, "socket", 0), "", accepting).await.into_response()
 }
 
-async fn serve(socket: WebSocket, session: Arc<Session>) {
+/// Not an `async fn`, which would keep room for the socket twice.
+fn serve(socket: WebSocket, session: Arc<Session>) -> impl Future<Output = ()> {
     let (mut conversation, mut topics) = (Conversation::new(socket, session), Topics::default());
-    let end = poll_fn(|cx| conversation.poll(cx, &mut topics)).await;
-    // Boxed, so that an idle socket does not keep room for it.
-    Box::pin(close(&mut conversation, end)).await;
+    async move {
+        let end = poll_fn(|cx| conversation.poll(cx, &mut topics)).await;
+        // Boxed, so that an idle socket does not keep room for it.
+        Box::pin(close(&mut conversation, end)).await;
+    }
 }
 
 async fn close(conversation: &mut Conversation, end: Result<Ending, Failure>) {
@@ -105,10 +109,9 @@ impl Topics {
             } else if self.0.len() == most {
                 return calls.refuse(PROTOCOL, Scarce::Streams(most).into());
             }
-            let place = calls.start(topic.len(), async move |session| {
-                let listening =
-                    async { listen(Box::pin(enter(session, topic)).await?, outbox).await };
-                unless_blocked(listening.await)
+            let place = calls.start(topic.len(), |session| {
+                // Boxed, so that the session's room is given back once it has entered.
+                listen(Box::pin(enter(session, topic)), outbox).map(unless_blocked)
             });
             self.0.insert(room.key, place);
         }
@@ -122,7 +125,11 @@ async fn enter(session: Session, topic: String) -> Result<Seat, Failure> {
     Ok(session.in_order(operation(PROTOCOL, "enter", 0), &topic, enter).await?.0)
 }
 
-async fn listen(mut seat: Seat, outbox: Outbox) -> Result<(), Failure> {
+async fn listen(
+    entering: impl Future<Output = Result<Seat, Failure>>,
+    outbox: Outbox,
+) -> Result<(), Failure> {
+    let mut seat = entering.await?;
     loop {
         let is_ample = match seat.next().await?.event() {
             RoomEvent::Message(message) => outbox.send(&[&message.data]),

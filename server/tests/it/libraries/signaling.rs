@@ -151,7 +151,9 @@ async fn a_client_over_its_rate_is_slowed_and_loses_nothing() {
     let (mut alice, mut bob) = (peer(&node, "k", "alice").await, peer(&node, "k", "bob").await);
     let mut page = subscriber(&elsewhere, "t").await;
     for number in 0..900 {
-        alice.send(json!({"type": "CANDIDATE", "dst": "bob", "payload": number})).await;
+        // Frames of one kind in a row could count as one call.
+        let kind = ["CANDIDATE", "LEAVE"][number % 2];
+        alice.send(json!({"type": kind, "dst": "bob", "payload": number})).await;
         page.send(publish("t", number)).await;
     }
     for number in 0..900 {
@@ -165,6 +167,25 @@ async fn a_client_over_its_rate_is_slowed_and_loses_nothing() {
     for call in [r#""peerjs",operation="relay""#, r#""y-webrtc",operation="publish""#] {
         assert!(metrics.contains(&format!(r#"{call},outcome="rate_limited""#)), "{metrics}");
     }
+}
+
+#[tokio::test]
+async fn frames_that_come_together_are_one_call_and_arrive_apart_though_their_sender_has_left() {
+    let node = Process::start(&[]).await;
+    let (mut alice, mut bob) = (peer(&node, "k", "alice").await, peer(&node, "k", "bob").await);
+    let payloads = ["a\0b", "", "c"];
+    for payload in payloads {
+        let frame = json!({"type": "CANDIDATE", "dst": "bob", "payload": payload});
+        alice.stream.feed(Message::text(frame.to_string())).await.unwrap();
+    }
+    alice.stream.close(None).await.unwrap();
+    for payload in payloads {
+        assert_eq!(bob.frame().await["payload"], payload);
+    }
+    let counted = || async {
+        node.get("/metrics").await.text.contains("\"relay\",outcome=\"ok\"} 1\n").then_some(())
+    };
+    eventually("one call is counted", counted).await;
 }
 
 #[tokio::test]

@@ -45,8 +45,14 @@ impl Host {
         .await
     }
 
+    /// Gives it the peer anew, with no endpoint and no session.
+    async fn add_peer(&self, keys: &str) {
+        let script = "wg set $WG peer $1 remove; wg set $WG peer $1 allowed-ips 10.9.0.0/24";
+        self.run(&format!("set -- {keys}; {script}")).await;
+    }
+
     async fn meet(&self, keys: &str) -> Child {
-        self.run(&format!("set -- {keys}; wg set $WG peer $1 allowed-ips 10.9.0.0/24")).await;
+        self.add_peer(keys).await;
         let script = format!("exec wireguard-meet $WG endpoint.pem {keys} >endpoints");
         self.command("host", &script).spawn().unwrap()
     }
@@ -116,6 +122,12 @@ async fn two_hosts_behind_nats_bring_up_a_tunnel_and_follow_a_move() {
 
     bob.run("ip address add 2001:db8:2:1::2/64 dev eth; ip route add ::/0 via 2001:db8:2:1::1")
         .await;
+    for host in [&alice, &bob] {
+        let chosen = || async { host.run("cat endpoints").await.contains('[').then_some(()) };
+        eventually("both choose IPv6", chosen).await;
+    }
+    // Packets on their way may have drawn WireGuard back to IPv4. A tunnel that is lost is made anew.
+    tokio::join!(alice.add_peer(&bobs_keys), bob.add_peer(&alices_keys));
     alice.sends_to("[2001:db8:2:1::2]:51820").await;
     bob.sends_to("[2001:db8:1:1::2]:51820").await;
     tokio::join!(alice.pings_the_other(), bob.pings_the_other());
