@@ -8,7 +8,9 @@ use serde_json::value::RawValue;
 
 use crate::gateway::failure::Failure;
 use crate::gateway::signaling::parse;
-use crate::scheduler::MAX_STREAMS;
+
+/// Each is hashed, which the size of a frame does not pay for.
+const MAX_TOPICS: usize = 1024;
 
 pub(crate) enum Frame {
     Subscribe(Vec<String>),
@@ -32,8 +34,8 @@ impl Frame {
     /// A topic that is not text is passed over, as by y-webrtc's own server.
     pub(crate) fn parse(text: &str) -> Result<Self, Failure> {
         let Incoming { kind, topic, topics } = parse(text)?;
-        if topics.as_ref().is_some_and(|topics| topics.len() > MAX_STREAMS) {
-            let detail = format!("a frame names at most {MAX_STREAMS} topics");
+        if topics.as_ref().is_some_and(|topics| topics.len() > MAX_TOPICS) {
+            let detail = format!("a frame names at most {MAX_TOPICS} topics");
             return Err(Failure::new(ErrorCode::TooLarge, detail));
         }
         let as_text = |topic: &RawValue| serde_json::from_str::<String>(topic.get()).ok();

@@ -116,6 +116,28 @@ async fn a_private_service_admits_only_a_token() {
 }
 
 #[tokio::test]
+async fn open_sockets_end_when_their_token_is_revoked_or_their_network_is_banned() {
+    let tokens = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&tokens, format!("alice {TOKEN}\n")).unwrap();
+    let mut node = Process::new(&[]).with_admin_port();
+    node.command().arg("--tokens-file").arg(tokens.path());
+    node.restart().await;
+    let (abuser, mut bystander) = (node.calling_from([127, 0, 9, 1]), subscriber(&node, "t").await);
+    let with_token = format!("/y-webrtc?access_token={TOKEN}");
+    let revoked = [peer(&node, TOKEN, "a").await, Socket::at(&node, &with_token).await];
+    let banned = [peer(&abuser, "k", "a").await, subscriber(&abuser, "u").await];
+
+    std::fs::write(&tokens, format!("bob {}\n", TOKEN.to_uppercase())).unwrap();
+    admin(&node, &["reload"]).await;
+    admin(&node, &["ban", "127.0.9.0/24"]).await;
+    for mut socket in revoked.into_iter().chain(banned) {
+        socket.closed().await;
+    }
+    peer(&node, "k", "a").await;
+    echo(&mut bystander, "t").await;
+}
+
+#[tokio::test]
 async fn a_bad_frame_ends_its_own_socket_and_no_other() {
     let node = Process::start(&[]).await;
     let (mut bystander, mut reader) = (peer(&node, "k", "b").await, subscriber(&node, "t").await);
