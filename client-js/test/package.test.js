@@ -70,11 +70,13 @@ test("a Vite project with strict types builds, and runs in Chromium", PATIENCE, 
   const imports =
     'import { ClaimedError, Keyquay, KeyquayError, SigningKey, randomSecret } from "keyquay";';
   write("manual.ts", [imports, first, ...rest.map((code) => `{\n${code}}`)].join("\n"));
+  write("readme.ts", examples("client-js/README.md")[0]);
+  const files = ["main.ts", "manual.ts", "readme.ts"];
   const compilerOptions = {
     ...{ strict: true, exactOptionalPropertyTypes: true, skipLibCheck: false, noEmit: true },
     ...{ target: "es2022", module: "esnext", moduleResolution: "bundler", types: [] },
   };
-  write("tsconfig.json", JSON.stringify({ compilerOptions, files: ["main.ts", "manual.ts"] }));
+  write("tsconfig.json", JSON.stringify({ compilerOptions, files }));
   await run(shipped("node_modules/.bin/tsc"));
   await run(shipped("node_modules/.bin/vite"), "build");
 
