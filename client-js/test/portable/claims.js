@@ -51,7 +51,7 @@ export default {
     same(await told(watch, 1), ["put two"]);
 
     await fails(group.put(two, first, "borrowed"), "invalid_request");
-    await fails(group.put(two, { ...first, writer: two.publicKey }, "made up"), "bad_signature");
+    await fails(group.put(two, { ...first, writer: two.publicKey }, "made up"), "invalid_request");
     same((await group.remove(one, first)).removed, true);
     same(await told(watch, 1), ["remove one"]);
     same((await group.evict(owner, two.publicKey)).expiresAt > second.grant_expires_at, true);

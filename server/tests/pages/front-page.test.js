@@ -128,7 +128,7 @@ test(
     await page.shows("#outcome", "Removed. The key holds 1 value.");
 
     assert.equal(await page.getByRole("link", { name: "Dashboard" }).count(), 0);
-    const admin = `http://${await node.address("for operators")}`;
+    const admin = `http://${await node.address("for the operator")}`;
     await keyquay(["admin", "block", "abuse"], { KEYQUAY_ADMIN: admin });
     await page.fill("#key", "abuse");
     await page.keyboard.press("Enter");
@@ -196,7 +196,7 @@ test("a key is read to its end", PATIENCE, async (t) => {
 test("a put whose reply is lost is not called a failure", PATIENCE, async (t) => {
   const page = await visit(t, "about:blank");
   await page.routeWebSocket("**/socket", (socket) => socket.close());
-  await page.route("**/v1/keys/lost", async (route) =>
+  await page.route("**/v1/keys/*", async (route) =>
     route.abort(await route.fetch().then(() => "failed")),
   );
   await page.goto(node.url);
