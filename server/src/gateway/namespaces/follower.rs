@@ -55,7 +55,13 @@ impl Follower {
             }
             tokio::select! {
                 arrival = arrivals.recv() => match arrival {
-                    Some(arrival) => arrived.push(arrival),
+                    Some(arrival) => {
+                        // Those who gave up waiting are no longer counted against any limit.
+                        if arrived.len() == arrived.capacity() {
+                            arrived.retain(|it: &Arrival| !it.is_closed());
+                        }
+                        arrived.push(arrival);
+                    }
                     None => return Ok(()),
                 },
                 key = self.keys.changed() => match key {

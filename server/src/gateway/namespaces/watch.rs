@@ -94,7 +94,7 @@ impl Watch {
         let account =
             Key::hash([&[0xff, consistency as u8], namespace.as_str().as_bytes()].concat());
         let charges = (session.node().take_permit(caller)?, session.follow(account)?);
-        let (arrivals, shared, is_first) =
+        let (arrivals, mut shared, is_first) =
             gateway.followers.subscribe(session.node(), account, (namespace, consistency));
         if !is_first {
             session.charge_for(gateway.watched_bytes(account) / CATCH_UPS_PER_READ);
@@ -105,11 +105,9 @@ impl Watch {
         // If the follower has stopped, the arrival is dropped.
         arrivals.send(arrival).ok();
         if caught_up.await.is_err() {
-            return Err(shared
-                .borrow()
-                .failure
-                .clone()
-                .unwrap_or_else(|| Error::Unavailable.into()));
+            // The follower drops its arrivals first, and only then says why it has stopped.
+            until(&mut shared, |_| Ok(None::<()>)).await?;
+            return Err(Error::Unavailable.into());
         }
         session.charge_for(gateway.watched_bytes(account));
         session.end_turn();
