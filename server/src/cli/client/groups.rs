@@ -101,6 +101,14 @@ impl Action for Evict {
         let (removed, expires_at, degraded) =
             (evicted.removed, evicted.expires_at, evicted.degraded);
         output::warn_if_degraded(degraded);
+        // A mistyped name or the wrong key file names another group, where evicting succeeds too.
+        if !removed {
+            output::warn(format_args!(
+                "the writer had no entry in this group of {}; if you expected one, check the \
+                 group's name and --sign",
+                owner.public_key()
+            ));
+        }
         let until = format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(expires_at));
         let text = format!("shut out until {until}; evict it again if its grant lasts longer");
         Ok(output.show(

@@ -148,6 +148,13 @@ async fn the_commands_read_a_grant_as_an_editor_saves_it_and_name_what_is_wrong_
     }
     assert_eq!(shell.ok("remove-from-group fleet --sign ann.pem --grant grant").await, "removed\n");
     assert!(shell.fails(&format!("{list} --wait 10ms")).await.contains("0 of 1"));
+
+    shell.ok("put-in-group fleet again --sign ann.pem --grant grant").await;
+    for (group, is_missed) in [("flet --sign owner.pem", true), ("fleet --sign owner.pem", false)] {
+        let evicted = shell.run(&format!("evict {group} {}", ann.trim()), b"").await;
+        let has_warned = String::from_utf8_lossy(&evicted.stderr).contains("had no entry");
+        assert!(evicted.status.success() && has_warned == is_missed, "{evicted:?}");
+    }
 }
 
 #[tokio::test]
