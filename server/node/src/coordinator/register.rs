@@ -1,8 +1,8 @@
 //! Reading and changing a [register](crate::model::Register), so that all agree on the order.
 //!
-//! A change takes two [steps](super::steps), each an ordinary write to a quorum. The first writes a new ballot as
-//! the promise, and learns what was last accepted. The second proposes what follows from that.
-//! Three rules make this safe:
+//! A change takes two [steps](super::steps), each an ordinary write to a quorum. The first writes a
+//! new ballot as the promise, and learns what was last accepted. The second proposes what follows
+//! from that. Three rules make this safe:
 //!
 //! 1. Either step fails if an answer shows a higher promise.
 //! 2. No two attempts have the same ballot.

@@ -1,5 +1,6 @@
 //! Trials that press on the register: many rivals, and links so broken that they have different
-//! roots. The clocks are equal, so those roots often give out the same stamp.
+//! roots. The clocks are equal, so those roots often give out the same stamp. Meanwhile the key
+//! moves to other replicas.
 
 use std::time::Duration;
 
@@ -10,10 +11,13 @@ use super::checkers::Promise::{self, *};
 use super::checkers::Verdict;
 use super::checkers::linearizable::Answer::{self, *};
 use super::checkers::linearizable::{Exchange, Request};
-use super::faults::Fault::{BrokenLinks, Flapping, Lossy, Pause, SlowReplica};
+use super::faults::Fault::{self, *};
 use super::history::{History, Interval, Outcome, Reading, Record, Setting};
 use super::{assert_passes, config, trial};
 use crate::world::EPOCH;
+
+/// The faults that change who holds a key.
+const MOVES: [Fault; 7] = [Join, Leave, ZoneOutage, Death, LongOutage, Resize, NewPlacement];
 
 #[test]
 fn claims_are_linearizable_when_rivals_have_different_roots() {
@@ -25,8 +29,10 @@ fn claims_are_linearizable_when_rivals_have_different_roots() {
             }
             let rng = StdRng::from_rng(&mut trial.world.rng);
             tokio::spawn(trial.workload.clone().hold_contests(Duration::from_millis(150), rng));
-            trial.suffer(&[BrokenLinks, Lossy]).await;
-            trial.suffer(&[BrokenLinks, Flapping, SlowReplica, Pause]).await;
+            let [first, second] =
+                [seed as usize, seed as usize / MOVES.len()].map(|it| MOVES[it % MOVES.len()]);
+            trial.suffer(&[BrokenLinks, Lossy, first]).await;
+            trial.suffer(&[BrokenLinks, Flapping, SlowReplica, Pause, second]).await;
         })
     });
 }

@@ -55,6 +55,10 @@ impl World {
 
     /// Whether a census taken after `since` gives a true reason for all that the ring lacks.
     pub(crate) fn has_accounted_for_losses(&self, since: Timestamp) -> bool {
+        // The zone that is lost may be the whole ring, which leaves nobody to give an account.
+        if self.running().is_empty() {
+            return true;
+        }
         let mut censuses = self.nodes().into_iter().filter_map(|node| node.census());
         censuses.any(|census| {
             let taken_at = Timestamp::from_secs(census.taken_at);
