@@ -51,7 +51,7 @@ pub(crate) enum Case {
     Rooms(rooms::Options),
     /// Frames for each second of CPU, and idle memory, beside PeerJS's and y-webrtc's own servers
     Signaling(signaling::Options),
-    /// Millions of puts, each read back, while a ring's nodes are killed in turn
+    /// Millions of puts, and claims, groups and rooms, while a ring's nodes are killed and paused
     Soak(soak::Options),
 }
 

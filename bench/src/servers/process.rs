@@ -99,6 +99,14 @@ impl Process {
         }
     }
 
+    /// Stops it with SIGSTOP for `time`.
+    pub(crate) async fn pause(&self, time: Duration) -> Result<()> {
+        let group = Pid::from_child(self.child.as_ref().context("it is not running")?);
+        kill_process_group(group, Signal::STOP)?;
+        sleep(time).await;
+        Ok(kill_process_group(group, Signal::CONT)?)
+    }
+
     pub(super) async fn wait_until_listening(&mut self) -> Result<()> {
         let port = self.port();
         self.wait_until(async || Connection::open(port).await.map(drop)).await

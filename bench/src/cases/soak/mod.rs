@@ -1,6 +1,12 @@
-//! OpenDHT's own test of durability, compressed: put, wait, read back, while nodes are killed.
+//! OpenDHT's own test of durability, compressed: put, wait, read back, while nodes are killed and
+//! paused. Claims, groups and rooms are in use meanwhile, and are checked too.
 
+mod claims;
+mod faults;
+mod groups;
 mod ledger;
+mod rooms;
+mod rounds;
 mod values;
 mod worker;
 
@@ -13,13 +19,15 @@ use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
+use self::faults::Faults;
 use self::ledger::Ledger;
+use self::rounds::Rounds;
 use self::values::Values;
 use self::worker::Worker;
 use super::{positive, seconds};
 use crate::report::{Scorecard, Target, count, milliseconds};
 use crate::rig::{Rig, allow_connections};
-use crate::servers::{Process, keyquay};
+use crate::servers::keyquay;
 
 const NODES: usize = 3;
 
@@ -42,11 +50,11 @@ pub(crate) struct Options {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
     read_after: Duration,
 
-    /// How long the ring stays whole before the next kill
+    /// How long the ring stays whole before the next fault
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = seconds)]
     uptime: Duration,
 
-    /// How long a killed node stays down
+    /// How long a node stays killed or paused
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = seconds)]
     downtime: Duration,
 
@@ -62,9 +70,7 @@ struct Soak {
     values: Values,
     ledger: RefCell<Ledger>,
     incidents: RefCell<Incidents>,
-    /// The node that has been killed and is not ready yet.
-    down: Cell<Option<usize>>,
-    kills: [Cell<u64>; NODES],
+    faults: Faults,
     mentions: Cell<u32>,
     began: Instant,
 }
@@ -72,7 +78,7 @@ struct Soak {
 #[derive(Default)]
 struct Incidents {
     degraded: u64,
-    /// Requests that were in flight at a gateway when it was killed.
+    /// Requests that were in flight at a gateway when it was killed or paused.
     cut_off: u64,
     /// Requests that failed at a gateway that was up.
     failed: u64,
@@ -88,42 +94,31 @@ pub(super) async fn run(rig: &Rig, options: &Options) -> Result<()> {
         values: Values::new(options.ttl),
         ledger: RefCell::new(Ledger::new(options.size.into(), options.read_after)),
         incidents: RefCell::default(),
-        down: Cell::default(),
-        kills: Default::default(),
+        faults: Faults::default(),
         mentions: Cell::default(),
         began: Instant::now(),
     };
+    let rounds = Rounds::new(&soak, options);
     let workers = (0..options.concurrency).map(|number| Worker::new(&soak, number.into()).run());
     let outcome = tokio::select! {
-        _ = join_all(workers) => Ok(()),
-        Err(error) = soak.kill_in_turn(&mut nodes, options) => Err(error),
+        outcome = rounds.play_during(join_all(workers)) => outcome,
+        Err(error) = soak.faults.strike_in_turn(&mut nodes, options) => Err(error),
         Err(error) = soak.follow_progress(options.ttl) => Err(error),
     };
-    println!("{}", soak.scorecard());
+    let mut card = Scorecard::new();
+    soak.report(&mut card);
+    rounds.report(&mut card);
+    soak.faults.report(&mut card, options.ttl);
+    card.note("Time taken", soak.began.elapsed().as_secs_f64(), " s");
+    println!("{card}");
     outcome?;
     let tally = soak.ledger.borrow().tally;
     ensure!(tally.lost == 0, "{} acknowledged values were lost", count(tally.lost));
     ensure!(tally.unverifiable == 0, "some values expired unread; try a longer --ttl");
-    Ok(())
+    rounds.ensure_none_broken()
 }
 
 impl Soak {
-    async fn kill_in_turn(&self, nodes: &mut [Process], options: &Options) -> Result<Infallible> {
-        let mut victim = 0;
-        loop {
-            sleep(options.uptime).await;
-            nodes.iter_mut().try_for_each(Process::ensure_running)?;
-            self.down.set(Some(victim));
-            self.kills[victim].update(|kills| kills + 1);
-            nodes[victim].kill();
-            sleep(options.downtime).await;
-            nodes[victim].spawn()?;
-            keyquay::wait_until_ready(nodes).await?;
-            self.down.set(None);
-            victim = (victim + 1) % NODES;
-        }
-    }
-
     /// Fails once the tally has stood still for longer than any value lives.
     async fn follow_progress(&self, ttl: Duration) -> Result<Infallible> {
         let (mut last_tally, mut last_change) = (self.ledger.borrow().tally, Instant::now());
@@ -148,7 +143,7 @@ impl Soak {
     }
 
     fn log(&self, line: fmt::Arguments<'_>) {
-        let down = self.down.get().map(|node| format!(" (node {node} is down)"));
+        let down = self.faults.down().map(|node| format!(" (node {node} is down)"));
         eprintln!(
             "{:>6.1} s: {line}{}",
             self.began.elapsed().as_secs_f64(),
@@ -156,21 +151,16 @@ impl Soak {
         );
     }
 
-    fn scorecard(&self) -> Scorecard {
+    fn report(&self, card: &mut Scorecard) {
         let (tally, incidents) = (self.ledger.borrow().tally, self.incidents.borrow());
-        let kills: u64 = self.kills.iter().map(Cell::get).sum();
         let none = Target::AtMost(0.0);
-        let mut card = Scorecard::new();
         card.note("Puts acknowledged", tally.acknowledged as f64, "");
         card.note("Read back", tally.read_back as f64, "");
         card.judge("Lost", tally.lost as f64, "", none);
         card.judge("Unverifiable: the read came too late", tally.unverifiable as f64, "", none);
         card.note("Degraded replies", incidents.degraded as f64, "");
-        card.note("Nodes killed", kills as f64, "");
-        card.note("Requests cut off by a kill", incidents.cut_off as f64, "");
+        card.note("Requests cut off by a fault", incidents.cut_off as f64, "");
         card.judge("Requests that failed at a live node", incidents.failed as f64, "", none);
         card.note("Slowest reply", milliseconds(incidents.slowest), " ms");
-        card.note("Time taken", self.began.elapsed().as_secs_f64(), " s");
-        card
     }
 }

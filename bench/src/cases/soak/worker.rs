@@ -15,7 +15,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Worker<'a> {
     soak: &'a Soak,
-    /// For each gateway, with how many times it had been killed when the connection was made.
+    /// For each gateway, with how many times it had been struck when the connection was made.
     connections: [Option<(u64, Connection)>; NODES],
     last_gateway: usize,
 }
@@ -61,7 +61,7 @@ impl<'a> Worker<'a> {
     fn next_gateway(&mut self, except: Option<usize>) -> usize {
         loop {
             self.last_gateway = (self.last_gateway + 1) % NODES;
-            if ![except, self.soak.down.get()].contains(&Some(self.last_gateway)) {
+            if ![except, self.soak.faults.down()].contains(&Some(self.last_gateway)) {
                 return self.last_gateway;
             }
         }
@@ -75,23 +75,25 @@ impl<'a> Worker<'a> {
         interpret: impl FnOnce(Reply<'_>) -> Result<T>,
     ) -> Option<T> {
         let (soak, slot) = (self.soak, &mut self.connections[gateway]);
-        let (kills, began) = (soak.kills[gateway].get(), Instant::now());
+        let (strikes, began) = (soak.faults.count_at(gateway), Instant::now());
         let outcome = async {
             let mut connection = match slot.take() {
-                Some((kills_then, connection)) if kills_then == kills => connection,
+                Some((strikes_then, connection)) if strikes_then == strikes => connection,
                 _ => Connection::open(soak.ports[gateway]).await?,
             };
             let reply = connection.send(request).await?;
             let answer = interpret(reply)?;
             let mut incidents = soak.incidents.borrow_mut();
             incidents.degraded += u64::from(!reply.holds(NOT_DEGRADED));
-            incidents.slowest = incidents.slowest.max(began.elapsed());
-            *slot = Some((kills, connection));
+            if soak.faults.count_at(gateway) == strikes {
+                incidents.slowest = incidents.slowest.max(began.elapsed());
+            }
+            *slot = Some((strikes, connection));
             anyhow::Ok(answer)
         };
         match outcome.await {
             Ok(answer) => return Some(answer),
-            Err(_) if soak.kills[gateway].get() != kills => {
+            Err(_) if soak.faults.count_at(gateway) != strikes => {
                 soak.incidents.borrow_mut().cut_off += 1
             }
             Err(error) => {
