@@ -7,10 +7,10 @@ use keyquay_protocol::json::{EnterRequest, RoomReply};
 use keyquay_protocol::{AnyJson, Invalid, Secret};
 use reqwest::Method;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::journal::Journal;
-use super::{base64, codec};
+use super::{RoomEvent, base64, codec};
 use crate::encryption::Place;
 use crate::gateways::backoff;
 use crate::request::{Gateway, Request};
@@ -20,8 +20,8 @@ use crate::{Client, Consistency, Error};
 /// A connection that lasts this long was a sound one, and the next is made without a pause.
 const SOUND: Duration = Duration::from_secs(1);
 
-/// A full room, and as many again whose leaving is in doubt while it moves.
-const MAX_MEMBERS: usize = 2 * 1024;
+/// A full room, and as many again whose leaving is in doubt, both at the gateway and here.
+const MAX_MEMBERS: usize = 3 * 1024;
 
 pub(super) struct Attendance {
     pub(super) client: Client,
@@ -133,8 +133,18 @@ impl Attendance {
     /// Writes the stream's events down, until it fails.
     async fn read(&self, stream: &mut Call) -> Error {
         loop {
-            let raw = stream.next_event().await;
-            match raw.and_then(|raw| codec::event(&self.place, stream.gateway(), &raw)) {
+            let doubt = self.journal.borrow().next_doubt();
+            let next = async {
+                let raw = stream.next_event().await?;
+                codec::event(&self.place, stream.gateway(), &raw)
+            };
+            let next = match doubt {
+                Some((member, until)) => {
+                    timeout_at(until, next).await.unwrap_or(Ok(Some(RoomEvent::Leave(member))))
+                }
+                None => next.await,
+            };
+            match next {
                 Ok(Some(event)) => self.journal.send_modify(|journal| journal.write(event)),
                 Ok(None) => {}
                 Err(error) => return error,

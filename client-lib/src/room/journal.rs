@@ -1,19 +1,27 @@
 //! Who is in a room, and the events that will bring the caller's idea of that up to date.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use keyquay_protocol::{AnyJson, MemberId, json};
+use tokio::time::Instant;
 
 use super::{RoomEvent, RoomMember};
 use crate::Error;
 
 const MAX_UNREAD_BYTES: usize = 8 << 20;
 
+/// How long a member is still shown that a new connection's list lacks. It may have lost the same
+/// gateway, and only be slower to find another.
+const DOUBT: Duration = Duration::from_secs(6);
+
 type Members = BTreeMap<MemberId, AnyJson>;
 
 #[derive(Default)]
 pub(super) struct Journal {
     members: Members,
+    /// Those of them that the gateway does not list, and when each is given up.
+    doubts: BTreeMap<MemberId, Instant>,
     /// The members according to the events that have been read.
     told: Members,
     unread: VecDeque<Result<RoomEvent, Error>>,
@@ -34,11 +42,23 @@ impl Journal {
 
     /// Takes the list with which a new connection begins.
     pub(super) fn catch_up(&mut self, members: Vec<json::RoomMember>) {
-        let members = members.into_iter().map(|member| (member.id, member.state)).collect();
+        let mut members: Members = members.into_iter().map(|it| (it.id, it.state)).collect();
+        self.doubts.retain(|id, _| !members.contains_key(id));
+        for (id, state) in &self.members {
+            members.entry(*id).or_insert_with(|| {
+                self.doubts.entry(*id).or_insert(Instant::now() + DOUBT);
+                state.clone()
+            });
+        }
         let is_first = !std::mem::replace(&mut self.has_connected, true);
         let events = (!is_first).then_some(RoomEvent::Gap).into_iter();
         let events = events.chain(differences(&self.members, &members));
         events.chain(is_first.then_some(RoomEvent::Ready)).for_each(|event| self.write(event));
+    }
+
+    /// The member who is the first to be given up, and when.
+    pub(super) fn next_doubt(&self) -> Option<(MemberId, Instant)> {
+        self.doubts.iter().map(|(id, until)| (*id, *until)).min_by_key(|(_, until)| *until)
     }
 
     pub(super) fn write(&mut self, event: RoomEvent) {
@@ -48,6 +68,9 @@ impl Journal {
             RoomEvent::State(it) if !self.members.contains_key(&it.id) => RoomEvent::Enter(it),
             event => event,
         };
+        if let RoomEvent::Enter(RoomMember { id, .. }) | RoomEvent::Leave(id) = &event {
+            self.doubts.remove(id);
+        }
         apply(&mut self.members, &event);
         self.push(event);
         if self.unread_bytes > MAX_UNREAD_BYTES {
@@ -143,9 +166,13 @@ mod tests {
         );
         journal.catch_up(vec![listed(2, 0), listed(3, 9), listed(4, 0)]);
         let (changed, new) = (listed(3, 9).into(), listed(4, 0).into());
-        let gone = RoomEvent::Leave(listed(1, 0).id);
-        let expected = [RoomEvent::Gap, gone, RoomEvent::State(changed), RoomEvent::Enter(new)];
+        let expected = [RoomEvent::Gap, RoomEvent::State(changed), RoomEvent::Enter(new)];
         assert_eq!(read_all(&mut journal), expected);
+
+        // The one who is missing is in doubt until it has come again.
+        assert_eq!((journal.size(), journal.next_doubt().unwrap().0), (4, listed(1, 0).id));
+        journal.write(RoomEvent::Enter(listed(1, 0).into()));
+        assert_eq!(journal.next_doubt(), None);
     }
 
     #[test]

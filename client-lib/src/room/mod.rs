@@ -137,6 +137,7 @@ impl Client {
 ///
 /// If the connection breaks, it enters again as the same member, at the next gateway, whether or
 /// not it is being read. It then reports a [gap](RoomEvent::Gap), and who has come and gone.
+/// A member who is missing then has six seconds to come back too, before it is reported to leave.
 #[derive(Clone)]
 #[must_use = "the room is left when this is dropped"]
 pub struct Room {

@@ -59,6 +59,7 @@ struct State {
     /// `None` once it has been answered, or has turned out to be a stream or a wait.
     counted_bytes: Option<usize>,
     in_line: Option<OwnedMutexGuard<()>>,
+    has_lined_up: bool,
     is_cancelled: bool,
     is_cut_off: bool,
     waker: Option<Waker>,
@@ -67,9 +68,14 @@ struct State {
 impl Place {
     /// Waits for the calls that lined up before it.
     pub(super) async fn line_up(&self) {
+        self.state.lock().has_lined_up = true;
         // Or the runtime could make it give way before it has taken its place.
         let guard = unconstrained(Arc::clone(&self.pipeline.line).lock_owned()).await;
         self.state.lock().in_line = Some(guard);
+    }
+
+    pub(super) fn has_lined_up(&self) -> bool {
+        self.state.lock().has_lined_up
     }
 
     pub(super) fn leave_line(&self) {

@@ -126,7 +126,7 @@ impl Holds {
 }
 
 /// Of the network that holds the most for its weight, the client that holds the most, and the id of
-/// its largest hold: the oldest, among equals.
+/// its largest hold: the oldest, among equals. A socket comes last, since its streams go with it.
 pub(super) fn largest_of_heaviest(accounts: &Accounts) -> Option<(Payer, u64)> {
     let (network, members) = accounts.networks.iter().max_by_key(|(network, members)| {
         members.usage.held_bytes.div_ceil(network.weight() as usize)
@@ -136,6 +136,7 @@ pub(super) fn largest_of_heaviest(accounts: &Accounts) -> Option<(Payer, u64)> {
     let (&id, _) = account
         .holds
         .iter()
-        .max_by_key(|(id, (held, _))| (held.usage().held_bytes, Reverse(*id)))?;
+        .map(|(id, (held, _))| (id, held.usage()))
+        .max_by_key(|(id, usage)| (usage.sockets == 0, usage.held_bytes, Reverse(*id)))?;
     Some((Payer { network: network.clone(), client: client.clone() }, id))
 }

@@ -316,8 +316,13 @@ impl Hold {
         let id = *self.id.get_or_insert_with(|| state.new_id());
         let State { accounts, holds, .. } = &mut *state;
         holds.insert(accounts, &self.payer, id, held, self.hangup.clone());
-        let can_be_refused = (!matches!(held, Held::Reply { .. })).then_some(&self.payer);
         let Usage { streams, sockets, .. } = accounts.of(&self.payer).account.usage;
+        let can_be_refused = match held {
+            Held::Reply { .. } => None,
+            // To lose one stream is better than to lose a socket with all of them.
+            Held::Socket { .. } if streams > 0 => None,
+            _ => Some(&self.payer),
+        };
         let most = self.payer.client.most_watches();
         let scarce = if streams > most {
             Scarce::Streams(most)

@@ -82,7 +82,10 @@ impl Rooms {
                 let support = self.call(to, &call).await.ok();
                 self.with(|it, now| {
                     it.hub.lease.note_answer(to, support, asked);
-                    it.review_lease(now);
+                    // A lease that needs only renewing waits for the tick, which takes all at once.
+                    if it.hub.lease.lacks_keys() {
+                        it.review_lease(now);
+                    }
                 });
             }
         }

@@ -76,6 +76,10 @@ impl Lease {
         self.held.contains(&Edge::At(key))
     }
 
+    pub(super) fn lacks_keys(&self) -> bool {
+        self.lacks_keys
+    }
+
     pub(super) fn has_lapsed(&self, now: Instant) -> bool {
         self.ends.is_some_and(|ends| ends <= now)
     }
@@ -113,7 +117,7 @@ impl Lease {
             self.ends = ends.map(|ends| self.ends.map_or(ends, |old| old.max(ends)));
         }
         let wanted = map.keys_of(self.me);
-        let Some(ends) = self.backing(&wanted, map, now).filter(|_| self.lacks_keys) else {
+        let Some(ends) = self.lacks_keys.then(|| self.backing(&wanted, map, now)).flatten() else {
             self.supported_since = None;
             return false;
         };

@@ -1,5 +1,7 @@
 //! Which node is the hub of each key: the first of its owners that is up, as seen from here.
 
+use std::collections::BTreeMap;
+
 use keyquay_protocol::{Key, NodeId};
 
 use crate::cluster::Peers;
@@ -10,6 +12,8 @@ pub(super) struct Map {
     version: Version,
     /// Empty on a node that reaches no majority.
     cells: Vec<(Span, NodeId)>,
+    /// The same, by hub.
+    keys: BTreeMap<NodeId, Spans>,
     /// Those who count towards a majority of the ring, up or down.
     pub voters: Vec<NodeId>,
     /// The other members that are up.
@@ -43,9 +47,12 @@ impl Map {
             let first_owner = owners.map(|owner| owner.id).find(is_hub);
             Some((span.clone(), first_owner.or_else(|| stand_in(hubs, span))?))
         });
+        let (cells, mut keys) = (Vec::from_iter(cells), BTreeMap::<NodeId, Spans>::new());
+        cells.iter().for_each(|(span, hub)| keys.entry(*hub).or_default().insert(span.clone()));
         Self {
             version,
-            cells: cells.collect(),
+            cells,
+            keys,
             voters: view.voters.iter().map(|voter| voter.id).collect(),
             others: up.iter().map(|member| member.id).filter(|id| *id != view.me.id).collect(),
         }
@@ -61,6 +68,6 @@ impl Map {
     }
 
     pub(super) fn keys_of(&self, hub: NodeId) -> Spans {
-        self.cells.iter().filter(|(_, id)| *id == hub).map(|(span, _)| span.clone()).collect()
+        self.keys.get(&hub).cloned().unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! Rooms: who is here now, and messages between them. Nothing here touches a disk.
 //!
-//! A room is kept by its [`hub`], the node nearest to its key that is up, which seats the members
+//! A room is kept by its [`hub`], the first of its key's owners that is up, which seats the members
 //! and puts the room's events in one order. Each [`gateway`] with streams in the room attaches to
 //! it there, is sent each event once, and hands it to its own streams. A gateway and a hub talk in
 //! a session of numbered batches, one at a time each way, so nothing is repeated or overtaken, and

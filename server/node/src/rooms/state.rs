@@ -85,6 +85,6 @@ impl State {
         (!self.is_ticking && !self.is_idle(now))
             || self.gateway.due(now).next().is_some()
             || self.hub.due(now).next().is_some()
-            || self.hub.lease.due(&self.map, now).next().is_some()
+            || (self.hub.lease.lacks_keys() && self.hub.lease.due(&self.map, now).next().is_some())
     }
 }

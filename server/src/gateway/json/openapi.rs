@@ -111,7 +111,7 @@ fn operation(route: &Route, problem: &Shape) -> OperationBuilder {
         .operation_id(Some(route.operation))
         .summary(Some(route.summary))
         .parameters(Some(parameters))
-        .request_body(route.body.as_ref().map(|body| request_body(body, &route.choices).build()))
+        .request_body(route.body.as_ref().map(|body| request_body(body, route).build()))
         .response("200", success);
     for (status, codes) in errors_by_status(route) {
         operation = operation.response(status.to_string(), failure(status, codes, problem));
@@ -151,11 +151,11 @@ fn failure(status: u16, codes: BTreeSet<&str>, problem: &Shape) -> ResponseBuild
     }
 }
 
-fn request_body(body: &Shape, choices: &[Choice]) -> RequestBodyBuilder {
+fn request_body(body: &Shape, route: &Route) -> RequestBodyBuilder {
     let fields = AllOfBuilder::new().item(body.schema.clone());
-    let schema = choices.iter().fold(fields, |all, choice| all.item(one_of(choice)));
+    let schema = route.choices.iter().fold(fields, |all, choice| all.item(one_of(choice)));
     RequestBodyBuilder::new()
-        .required(Some(Required::True))
+        .required(Some(if route.is_body_optional { Required::False } else { Required::True }))
         .content("application/json", Content::new(Some(schema)))
 }
 

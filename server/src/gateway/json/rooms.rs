@@ -33,6 +33,7 @@ pub(super) fn routes() -> Vec<Route> {
                 "Is a member of a room while it streams `ready`, and then each `enter`, `state`, \
                  `leave`, `message` and `gap`",
             )
+            .body_optional()
             .allowing_one_of(SECRET)
             .failing(&[ErrorCode::OverCapacity, ErrorCode::Replaced]),
         Route::get("/v1/watch-room/{*key}", watch)

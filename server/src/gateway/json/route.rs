@@ -36,6 +36,7 @@ pub(crate) struct Route {
     pub(super) summary: &'static str,
     pub(super) parameters: Vec<&'static Parameter>,
     pub(super) body: Option<Shape>,
+    pub(super) is_body_optional: bool,
     pub(super) choices: Vec<Choice>,
     pub(super) content_type: &'static str,
     pub(super) reply: Shape,
@@ -84,6 +85,7 @@ impl Route {
             summary: "",
             parameters: Vec::new(),
             body: None,
+            is_body_optional: false,
             choices: Vec::new(),
             content_type: R::CONTENT_TYPE,
             reply: R::shape(),
@@ -111,6 +113,11 @@ impl Route {
     pub(crate) fn allowing_one_of(mut self, fields: &'static [&'static str]) -> Self {
         self.choices.push(Choice { fields, is_optional: true });
         self
+    }
+
+    /// Marks a route for which no body is the same as `{}`.
+    pub(super) fn body_optional(self) -> Self {
+        Self { is_body_optional: true, ..self }
     }
 
     pub(crate) fn failing(mut self, errors: &[ErrorCode]) -> Self {
@@ -147,6 +154,7 @@ impl Route {
         call: Call,
         body: &[u8],
     ) -> BoxFuture<'static, Result<Response, Failure>> {
-        (self.handler)(call, body)
+        let is_left_out = self.is_body_optional && body.trim_ascii().is_empty();
+        (self.handler)(call, if is_left_out { b"{}" } else { body })
     }
 }

@@ -100,6 +100,31 @@ async fn a_member_fails_over_by_itself_as_the_same_member_and_reports_a_gap() {
 }
 
 #[tokio::test]
+#[ignore = "takes 12 s"]
+async fn members_who_lose_their_gateway_together_see_only_those_leave_who_stay_away() {
+    let mut ring = Ring::start(3, &[]).await;
+    let (root, others) = root_and_others(&ring, "r").await;
+    let at = |nodes: &[usize]| client_of(nodes.iter().map(|node| ring[*node].url()));
+    let lost = at(&[root]).enter_room("r", "lost").await.unwrap();
+    let ann = at(&[root, others[0]]).enter_room("r", "ann").await.unwrap();
+    let bob = at(&[root, others[1]]).enter_room("r", "bob").await.unwrap();
+    until(&ann, r#"enter "bob""#).await;
+
+    ring[root].kill();
+    for room in [&ann, &bob] {
+        let first_to_leave = async {
+            loop {
+                if let Ok(RoomEvent::Leave(id)) = room.next().await.unwrap() {
+                    return id;
+                }
+            }
+        };
+        assert_eq!(timeout(PATIENCE, first_to_leave).await.ok(), lost.id());
+        assert_eq!(room.members().len(), 2);
+    }
+}
+
+#[tokio::test]
 async fn many_watches_and_a_room_share_one_socket_and_outlive_a_restart() {
     let mut node = Process::new(&[]).with_admin_port();
     node.restart().await;

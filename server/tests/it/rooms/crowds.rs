@@ -1,6 +1,8 @@
 //! Rooms that are full, flooded, or have members who do not read.
 
+use futures_util::SinkExt as _;
 use serde_json::{Value, json};
+use tungstenite::Message;
 
 use super::{Guest, assert_refused, metric, root_and_others};
 use crate::harness::{Api, Process, Ring, Socket, eventually};
@@ -125,6 +127,33 @@ async fn when_memory_is_short_the_network_with_the_most_streams_loses_one_and_ke
     }
     assert!(!lost.is_empty());
     lost.iter().for_each(|frame| assert_refused(frame, 429, "rate_limited", "short of memory"));
+}
+
+#[tokio::test]
+async fn lists_of_members_that_a_socket_does_not_read_are_charged_to_it() {
+    let mut node = Process::new(&[]).with_admin_port();
+    node.restart().await;
+    let mut crowd = Socket::open(&node.calling_from([127, 0, 1, 1])).await;
+    for _ in 0..200 {
+        crowd.start("POST", "/v1/enter-room/r", json!({"state": "x".repeat(1000)})).await;
+    }
+    crowd.next_of(200).await;
+
+    let mut deaf = Socket::open(&node).await;
+    // These must wait for their share, and meanwhile all the calls behind them are read.
+    for _ in 0..5 {
+        deaf.start("POST", "/v1/rooms/r", json!({"data": "x".repeat(60_000)})).await;
+    }
+    for id in 100..300 {
+        let call = json!({"id": id, "method": "GET", "path": "/v1/watch-room/r"});
+        deaf.stream.feed(Message::text(call.to_string())).await.unwrap();
+    }
+    deaf.stream.flush().await.unwrap();
+    // Each list is 200 KB, and the kernel's buffers take only a few MB of them.
+    eventually("they are charged", || async {
+        (metric(&node, r#"request_memory_bytes{use="held"}"#).await > 20 << 20).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

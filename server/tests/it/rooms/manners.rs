@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::SinkExt as _;
 use futures_util::future::join_all;
 use keyquay_protocol::{MemberId, Secret};
 use reqwest::Method;
 use serde_json::{Value, json};
+use tungstenite::Message;
 
 use super::{Guest, assert_refused, by_id, metric};
 use crate::harness::{Answer, Events, Process, Ring, Socket, keyquay};
@@ -13,7 +15,7 @@ use crate::harness::{Answer, Events, Process, Ring, Socket, keyquay};
 #[tokio::test]
 async fn curl_alone_is_a_whole_client() {
     let node = Process::start(&[]).await;
-    let enter = node.request(Method::POST, "/v1/enter-room/lobby").body("{}");
+    let enter = node.request(Method::POST, "/v1/enter-room/lobby");
     let mut events = Events::from(enter.send().await.unwrap());
     let (name, ready) = events.next_whole().await;
     let secret = Secret::new(ready["secret"].as_str().unwrap()).unwrap();
@@ -148,4 +150,26 @@ async fn every_message_comes_once_and_in_its_senders_order() {
         assert_eq!((reader.gaps, reader.leaves.len()), (0, 3));
     });
     tokio::join!(join_all(on_sockets), round_the_ring, join_all(reading));
+}
+
+#[tokio::test]
+async fn a_member_who_enters_speaks_and_cancels_in_one_write_is_heard() {
+    let ring = Ring::start(3, &[]).await;
+    let mut watcher = Guest::watch(&ring[0], "r").await;
+    for (number, node) in (0..12).zip(ring.iter().cycle()) {
+        let (mut socket, secret) = (Socket::open(node).await, number.to_string());
+        let (entry, message) =
+            (json!({"secret": secret}), json!({"secret": secret, "data": number}));
+        for frame in [
+            json!({"id": 1, "method": "POST", "path": "/v1/enter-room/r", "body": entry}),
+            json!({"id": 2, "method": "POST", "path": "/v1/rooms/r", "body": message}),
+            json!({"cancel": 1}),
+        ] {
+            socket.stream.feed(Message::text(frame.to_string())).await.unwrap();
+        }
+        socket.stream.flush().await.unwrap();
+        assert_eq!(socket.next_of(2).await["status"], 200);
+        assert_eq!(watcher.hear().await, number);
+        watcher.sees(&[]).await;
+    }
 }

@@ -1,6 +1,7 @@
 //! One call on a socket: it goes through the router, and its reply or its events become frames.
 
 use std::future::poll_fn;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use axum::response::{IntoResponse as _, Response};
 use bytes::Bytes;
 use futures_util::future::{Either, select};
 use http_body_util::BodyExt as _;
+use hyper::body::Frame;
 use keyquay_protocol::{ErrorCode, Problem};
 use serde_json::Number;
 use tower::ServiceExt as _;
@@ -77,14 +79,21 @@ pub(super) async fn respond(
 
 impl Call {
     /// Sends all the call's frames, and gives back its id.
-    pub(super) async fn run(self, response: impl Future<Output = Response>) -> Option<Number> {
+    pub(super) async fn run(
+        self,
+        response: impl Future<Output = Response> + Unpin,
+    ) -> Option<Number> {
         let Self { id, place, outbox } = self;
         let start = id.as_ref().map_or(r#"{"id":null"#.to_owned(), |id| format!(r#"{{"id":{id}"#));
-        let outcome = {
-            let work = pin!(relay(response, &start, &place, &outbox));
-            match select(work, pin!(place.interruption())).await {
-                Either::Left((outcome, _)) => outcome,
-                Either::Right((interruption, _)) => Box::pin(end(interruption, &place)).await,
+        let outcome = match begin(response, &place).await {
+            Break(outcome) => outcome,
+            Continue(events) => {
+                place.stop_counting();
+                let relaying = pin!(relay(events, &start, &outbox));
+                match select(relaying, pin!(place.interruption())).await {
+                    Either::Left((outcome, _)) => outcome,
+                    Either::Right((interruption, _)) => Box::pin(end(interruption)).await,
+                }
             }
         };
         place.leave_line();
@@ -101,14 +110,39 @@ impl Call {
     }
 }
 
-async fn end(interruption: Interruption, place: &Place) -> Outcome {
-    let failure = match interruption {
-        Interruption::Cancelled => {
-            // A member that speaks and then leaves is heard first.
-            place.leave_line();
-            place.line_up().await;
-            return Outcome::ENDED;
+/// Waits for the reply, which is either the whole outcome or a stream of events.
+async fn begin(
+    response: impl Future<Output = Response> + Unpin,
+    place: &Place,
+) -> ControlFlow<Outcome, Body> {
+    let response = match select(response, pin!(place.interruption())).await {
+        Either::Left((response, _)) => response,
+        // The calls after it count on it: who enters, speaks and cancels must have entered.
+        Either::Right((Interruption::Cancelled, response)) if place.has_lined_up() => {
+            response.await
         }
+        Either::Right((interruption, _)) => return Break(Box::pin(end(interruption)).await),
+    };
+    if response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it == "text/event-stream") {
+        return Continue(response.into_body());
+    }
+    // Boxed, so that a stream does not keep room for it.
+    Break(Box::pin(Outcome::of(response)).await)
+}
+
+/// Cancels `call`. That has its `own` place in line, so who speaks and then leaves is heard first.
+pub(super) async fn cancel(call: Arc<Place>, own: Arc<Place>) {
+    if call.has_lined_up() {
+        own.line_up().await;
+    }
+    call.cancel();
+    own.leave_line();
+    own.stop_counting();
+}
+
+async fn end(interruption: Interruption) -> Outcome {
+    let failure = match interruption {
+        Interruption::Cancelled => return Outcome::ENDED,
         Interruption::CutOff { was_lasting: true } => Failure::from(Scarce::Memory),
         Interruption::CutOff { was_lasting: false } => {
             let detail = "the node is short of memory, and cut this call off part of the way";
@@ -118,25 +152,15 @@ async fn end(interruption: Interruption, place: &Place) -> Outcome {
     Outcome::of(failure.into_response()).await
 }
 
-/// Waits for the reply, and passes on its events if it is a stream.
-async fn relay(
-    response: impl Future<Output = Response>,
-    start: &str,
-    place: &Place,
-    outbox: &Outbox,
-) -> Outcome {
-    let mut events: Body = {
-        let response = response.await;
-        if response.headers().get(header::CONTENT_TYPE).is_none_or(|it| it != "text/event-stream") {
-            // Boxed, so that a stream does not keep room for it.
-            return Box::pin(Outcome::of(response)).await;
+/// Passes on a stream's events.
+async fn relay(mut events: Body, start: &str, outbox: &Outbox) -> Outcome {
+    let mut is_first = true;
+    while let Some(Ok(Ok(piece))) = events.frame().await.map(|it| it.map(Frame::into_data)) {
+        // The first may be a whole room's list, and is charged to the client only once it is taken.
+        if std::mem::take(&mut is_first) {
+            poll_fn(|cx| outbox.poll_room(cx)).await;
         }
-        response.into_body()
-    };
-    place.stop_counting();
-    poll_fn(|cx| outbox.poll_room(cx)).await;
-    while let Some(Ok(piece)) = events.frame().await {
-        match pass_on(&piece.into_data().unwrap_or_default(), start, outbox) {
+        match pass_on(piece, start, outbox) {
             Err(outcome) => return outcome,
             Ok(true) => {}
             Ok(false) => continue,
@@ -150,10 +174,10 @@ async fn relay(
 /// `error` is the stream's end.
 ///
 /// Every route's stream comes in pieces of whole events, each with one line of JSON as its data.
-fn pass_on(piece: &Bytes, start: &str, outbox: &Outbox) -> Result<bool, Outcome> {
+fn pass_on(piece: Bytes, start: &str, outbox: &Outbox) -> Result<bool, Outcome> {
     let (mut name, mut data, mut retry_ms) = (&b"message"[..], None, None);
     let (mut has_ample, mut line_start) = (false, 0);
-    for line_end in memchr::memchr_iter(b'\n', piece) {
+    for line_end in memchr::memchr_iter(b'\n', &piece) {
         let line = &piece[std::mem::replace(&mut line_start, line_end + 1)..line_end];
         let field = |name: &[u8]| line.strip_prefix(name).map(<[u8]>::trim_ascii_start);
         (name, data) = (field(b"event:").unwrap_or(name), field(b"data:").or(data));

@@ -85,7 +85,11 @@ impl Conversation {
         let mut has_more_to_read = true;
         for _ in 0..FRAMES_AT_ONCE.min(MAX_UNANSWERED.saturating_sub(self.pipeline.unanswered())) {
             match self.socket.poll_receive(cx) {
-                Poll::Ready(Ok(message)) => self.take(message),
+                Poll::Ready(Ok(message)) => {
+                    self.take(message);
+                    // A call that need not wait leaves its memory, still in the cache, to the next.
+                    self.advance_calls(cx);
+                }
                 Poll::Ready(Err(ending)) => return Poll::Ready(ending),
                 Poll::Pending => {
                     has_more_to_read = false;
@@ -101,20 +105,23 @@ impl Conversation {
     }
 
     fn poll_calls(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+        self.advance_calls(cx);
+        self.socket.poll_upkeep(cx, self.pipeline.bytes())
+    }
+
+    fn advance_calls(&mut self, cx: &mut Context<'_>) {
         while let Poll::Ready(Some(id)) = self.calls.poll_next_unpin(cx) {
             id.map(|id| self.places.remove(&id));
             if self.places.capacity() > 4 * self.places.len().max(4) {
                 self.places.shrink_to_fit();
             }
         }
-        self.socket.poll_upkeep(cx, self.pipeline.bytes())
     }
 
     fn take(&mut self, message: Result<String, Failure>) {
         let bytes = CALL_BYTES + message.as_ref().map_or(0, String::capacity);
         let (id, request) = match message.and_then(Frame::parse) {
-            // A call may have ended while its cancellation was on the way.
-            Ok(Frame::Cancel(id)) => return self.places.get(&id).iter().for_each(|it| it.cancel()),
+            Ok(Frame::Cancel(id)) => return self.cancel(&id),
             Ok(Frame::Call(id, request)) => (Some(id), request),
             Err(failure) => (None, Err(failure)),
         };
@@ -135,6 +142,14 @@ impl Conversation {
         let response = call::respond(self.router.clone(), self.session.for_call(&place), request);
         let call = Call { id, place, outbox: self.socket.outbox().clone() };
         self.calls.push(call.run(Box::pin(response)).boxed());
+    }
+
+    fn cancel(&mut self, id: &Number) {
+        // A call may have ended while its cancellation was on the way.
+        if let Some(place) = self.places.get(id) {
+            let cancelling = call::cancel(Arc::clone(place), self.pipeline.add(CALL_BYTES));
+            self.calls.push(cancelling.map(|()| None).boxed());
+        }
     }
 
     /// What the client sent before it went is still done, if that is quick.
