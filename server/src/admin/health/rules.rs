@@ -15,7 +15,7 @@ const NEARLY_FULL: f64 = 0.9;
 /// Equal members can fill more of their capacity than this, whatever their number.
 const LEAST_USABLE: f64 = 0.75;
 
-/// The leader takes a census far more often than this.
+/// The leader takes a census far more often than this, and a second more for every two members.
 const STALE_CENSUS_SECS: u64 = 30;
 
 pub(in crate::admin) struct Rule {
@@ -161,7 +161,8 @@ fn clock_adrift(facts: &Facts) -> Option<String> {
 
 fn no_leader(facts: &Facts) -> Option<String> {
     let age_secs = facts.census.as_ref().map(|it| facts.now_secs.saturating_sub(it.taken_at));
-    let is_led = facts.has_leader && age_secs.is_some_and(|age| age <= STALE_CENSUS_SECS);
+    let stale_secs = STALE_CENSUS_SECS + facts.outlook.members.len() as u64 / 2;
+    let is_led = facts.has_leader && age_secs.is_some_and(|age| age <= stale_secs);
     let text = "No leader has counted the ring lately, so no lost member is replaced, and the \
                 members' figures may be old.";
     (!is_led).then(|| text.to_owned())

@@ -70,7 +70,7 @@ fn each_rule_finds_its_own_trouble_and_no_other() {
         (|it| counted(it).ready = false, "bbbbbbbb is up, but not ready"),
         (|it| counted(it).row_kinds = 7, "aaaaaaaa and cccccccc are on an older release"),
         (|it| counted(it).clock_offset_ms = -1500, "bbbbbbbb is over a second"),
-        (|it| it.now_secs = 31, "No leader"),
+        (|it| it.now_secs = 32, "No leader"),
         (|it| census(it).vital_zones = vec!["z187".into()], "without it some keys"),
         (
             |it| census(it).usable_share = 0.5,
@@ -96,6 +96,13 @@ fn only_the_operator_is_told_which_machine_is_down() {
     let mut facts = Facts { audience: Audience::Operator, ..calm() };
     facts.outlook.members[1].is_up = false;
     assert_eq!(facts.concerns()[0].text, "Member bbbbbbbb (n187:1) is down.");
+}
+
+#[test]
+fn a_large_ring_at_rest_may_go_a_minute_without_a_census() {
+    let mut facts = Facts { now_secs: 60, ..calm() };
+    facts.outlook.members = vec![facts.outlook.members[0].clone(); 250];
+    assert_eq!(facts.concerns(), []);
 }
 
 #[test]

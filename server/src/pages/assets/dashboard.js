@@ -124,8 +124,8 @@ function showLoad(load) {
     figure("Memory in use", size(used), `of ${size(load.budget_bytes)}`),
     figure("Calls waiting", whole(load.waiting_calls), "for their turn"),
     figure("Delayed", rough(load.delayed_calls), "since the start"),
-    figure("Refused for time", rough(load.refused_for_work)),
-    figure("Refused for memory", rough(load.refused_for_memory)),
+    figure("Refused", rough(load.refused_for_work), "to share time"),
+    figure("Refused", rough(load.refused_for_memory), "to save memory"),
     figure("Cut off", rough(load.cut_off), "to free memory"),
   );
 }
@@ -136,7 +136,7 @@ function showRooms({ sockets, rooms }) {
     "rooms",
     figure("Sockets", whole(sockets)),
     figure("Rooms kept", whole(rooms.rooms)),
-    figure("In rooms", counted(rooms.members, "member"), counted(rooms.watchers, "watcher")),
+    figure("In rooms", whole(rooms.members), counted(rooms.watchers, "watcher")),
     figure("Messages", whole(rooms.messages), "since the start"),
     figure("Deliveries", whole(rooms.deliveries), counted(rooms.gaps, "gap")),
   );

@@ -55,8 +55,8 @@ function row({ id, machine, zone, keys, tone, word, figures }, isSelf) {
   const copy = html("button", "copy", "Copy id");
   copy.dataset.id = id;
   copy.ariaLabel = `Copy the id of ${shortId(id)}`;
-  const self = isSelf ? html("span", "muted", " this node") : "";
-  const place = html("div", "machine", [zone, machine].filter(Boolean).join(" · "), self);
+  const where = [zone, machine].filter(Boolean).join(" · ");
+  const place = html("div", "machine", `${where} `, isSelf ? html("span", "muted", "this node") : "");
   const [clock, records, used] = figures ? cells(figures) : ["–", "–", "–"];
   return html(
     "tr",
@@ -84,15 +84,18 @@ function cells({ clock_offset_ms, records, stored_bytes, capacity_bytes }) {
 export function showZones(members, vital) {
   const zones = [...new Set(members.map(({ zone }) => zone))].filter(Boolean);
   byId("zones-card").hidden = !zones.length;
-  update("zones", ...zones.map((zone) => zoneRow(zone, members.filter((it) => it.zone === zone), vital.includes(zone))));
+  update("zones", ...zones.map((zone) => zoneRow(zone, members, vital.includes(zone))));
 }
 
 /**
  * @param {string} name
- * @param {Member[]} members
+ * @param {Member[]} ring
  * @param {boolean} isVital
  */
-function zoneRow(name, members, isVital) {
+function zoneRow(name, ring, isVital) {
+  const members = ring.filter(({ zone }) => zone === name);
+  const isRestUp = ring.every(({ zone, up }) => up || zone === name);
+  const cost = isVital ? "keys are cut off" : isRestUp ? "" : "keys are at risk";
   const up = members.filter((member) => member.up).length;
   const capacity = members.reduce((sum, { figures }) => sum + (figures?.capacity_bytes ?? 0), 0);
   const tone = up === members.length ? "up" : up ? "warning" : "down";
@@ -102,7 +105,7 @@ function zoneRow(name, members, isVital) {
     html("td", "", name),
     html("td", "", html("span", `state ${tone}`, `${up} of ${members.length} up`)),
     html("td", "number optional", capacity ? size(capacity) : "–"),
-    html("td", "", isVital ? html("span", "state warning", "keys are cut off") : "all keys are served"),
+    html("td", "", cost ? html("span", "state warning", cost) : "all keys are served"),
   );
 }
 

@@ -21,7 +21,7 @@ async fn nginx_serves_a_ring() {
 
     let ping = "<methodCall><methodName>ping</methodName></methodCall>";
     let ping = proxy.request(Method::POST, "/").header("accept-encoding", "gzip").body(ping);
-    assert!(Answer::to(ping).await.text.ends_with("</methodResponse>\n"));
+    assert!(Answer::to(ping).await.text.ends_with("</methodResponse>"));
 
     let too_large = proxy.request(Method::POST, "/v1/keys/k").body(vec![b' '; 65_537]);
     assert_problem(&Answer::to(too_large).await, 413, "too_large");

@@ -5,12 +5,13 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Api, CLUSTER_SECRET, Proxy, Ring, eventually};
+use crate::harness::{Answer, Api, CLUSTER_SECRET, Proxy, Ring, eventually};
 
 const CLIENTS: usize = 4;
 
@@ -55,8 +56,11 @@ async fn no_request_fails_while_the_tokens_the_secret_and_the_longest_ttl_change
         fs::write(&tokens, text).unwrap();
         for node in ring.iter() {
             node.signal(Signal::HUP);
-            let is_so =
-                || async { (node.get(&lasting(token)).await.status == status).then_some(()) };
+            // A request that is under way when its token is revoked gets no answer.
+            let is_so = || async {
+                let answer = Answer::if_any(node.request(Method::GET, &lasting(token))).await?;
+                (answer.status == status).then_some(())
+            };
             eventually("the node has the new tokens", is_so).await;
         }
     };
