@@ -180,8 +180,9 @@ impl Connection {
         }
         if let Some(path) = self.ca_file {
             let pem = std::fs::read(&path);
-            builder = builder
-                .root_certificates(pem.with_context(|| format!("cannot read {}", path.display()))?);
+            let pem = pem.with_context(|| format!("cannot read {}", path.display()))?;
+            // Windows saves it with a byte-order mark, or in UTF-16.
+            builder = builder.root_certificates(encoding_rs::UTF_8.decode(&pem).0.into_owned());
         }
         Ok(builder.retries(self.retries).build()?.with_consistency(match self.consistency {
             Level::Available => Consistency::Available,

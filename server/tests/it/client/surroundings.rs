@@ -67,6 +67,12 @@ async fn a_self_signed_authority_is_believed_only_if_it_is_the_one_given() {
     };
     assert!(run(keyquay(), &trusting(&wrong)).await.unwrap_err().contains("certificate"));
     run(keyquay(), &trusting(&right)).await.unwrap();
+
+    let on_windows =
+        format!("\u{feff}{}", fs::read_to_string(&right).unwrap().replace('\n', "\r\n"));
+    fs::write(&right, Vec::from_iter(on_windows.encode_utf16().flat_map(u16::to_le_bytes)))
+        .unwrap();
+    run(keyquay(), &trusting(&right)).await.unwrap();
 }
 
 #[tokio::test]
@@ -119,6 +125,13 @@ async fn a_clock_that_is_two_hours_off_is_named() {
     assert!(error.contains("this machine's clock is 120 min behind"), "{error}");
     run(at("+0"), put).await.unwrap();
     let error = run(at("+2h"), &format!("get home --from {}", signer.trim())).await.unwrap_err();
+    assert!(error.contains("this machine's clock is 120 min ahead"), "{error}");
+
+    let grant = run(at("+0"), &format!("grant fleet {} --sign me.pem", signer.trim())).await;
+    fs::write(home.path().join("grant"), grant.unwrap()).unwrap();
+    run(at("+0"), "put-in-group fleet here --sign me.pem --grant grant").await.unwrap();
+    let list = format!("list-group fleet --from {}", signer.trim());
+    let error = run(at("+2h"), &list).await.unwrap_err();
     assert!(error.contains("this machine's clock is 120 min ahead"), "{error}");
 }
 
