@@ -16,6 +16,7 @@ const browser = await chromium.launch({
 });
 const page = await browser.newPage({
   viewport: { width: 360, height: 740 },
+  permissions: ["clipboard-read"],
 });
 page.setDefaultTimeout(50_000);
 
