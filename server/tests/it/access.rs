@@ -72,7 +72,7 @@ async fn tokens_are_read_again_a_revoked_ones_streams_end_and_a_bad_file_changes
 
     std::fs::write(&file, format!("lab {other}")).unwrap();
     node.signal(Signal::HUP);
-    revoked.is_cut_off().await;
+    revoked.cut_off().await;
     for mut socket in sockets {
         socket.closed().await;
     }

@@ -165,7 +165,7 @@ fn no_leader(facts: &Facts) -> Option<String> {
     let is_led = facts.has_leader && age_secs.is_some_and(|age| age <= stale_secs);
     let text = "No leader has counted the ring lately, so no lost member is replaced, and the \
                 members' figures may be old.";
-    (!is_led).then(|| text.to_owned())
+    (!is_led && !facts.outlook.is_lone).then(|| text.to_owned())
 }
 
 fn vital_zones(facts: &Facts) -> Option<String> {

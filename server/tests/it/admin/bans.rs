@@ -28,7 +28,7 @@ async fn a_ban_reaches_every_gateway_ends_streams_and_outlasts_a_restart_until_i
 
     assert_eq!(admin(&ring[0], &["ban", "127.0.9.1/24"]).await.unwrap(), "banned 127.0.9.0/24\n");
     for (node, watch) in ring.iter().zip(watches) {
-        watch.is_cut_off().await;
+        watch.cut_off().await;
         node.calling_from(ABUSER).get("/v1/keys/k").await.refused(403, "banned", "");
     }
     ring[3].fill("k", &["v"]).await;
@@ -108,7 +108,7 @@ async fn a_ban_ends_sockets_and_rooms_and_covers_other_projects_clients() {
     assert_eq!(bystander.next().await, "ready");
 
     admin(&node, &["ban", "127.0.9.9"]).await.unwrap();
-    member.is_cut_off().await;
+    member.cut_off().await;
     for mut socket in sockets {
         socket.closed().await;
     }

@@ -280,17 +280,20 @@ async fn status_adds_the_census_only_when_the_gateway_serves_one() {
     let member = json!({
         "id": id, "public_url": "http://far", "up": false, "ready": false, "records": 0,
         "stored_bytes": 0, "capacity_bytes": 0, "clock_offset_ms": 0, "not_retired": "no_majority",
+        "zone": "", "share": 1,
     });
     let census = json!({
         "leader": id, "epoch": 1, "taken_at": 0, "members": [member], "records": 7,
         "stored_bytes": 0, "capacity_bytes": 0, "under_replicated_ranges": 2, "canary": null,
+        "usable_share": 1, "vital_zones": [], "handoff": {"done": 0.4, "seconds_left": 90},
     });
     let without = Router::new().route("/v1/status", get(async move || status));
     let with = without.clone().route("/v1/cluster", get(async move || census.to_string()));
 
-    assert!(!Shell::at(impostor(without).await).ok("status").await.contains("ring"));
+    assert!(!Shell::at(impostor(without).await).ok("status").await.contains("members up"));
     let shell = Shell::at(impostor(with).await);
     let text = shell.ok("status").await;
     assert!(text.contains("0 of 1 members up") && text.contains("abababab  down"), "{text}");
+    assert!(text.contains("40% done, about 1m 30s left"), "{text}");
     assert_eq!(shell.json("status").await["census"]["records"], 7);
 }

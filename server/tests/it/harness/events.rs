@@ -43,7 +43,7 @@ impl Events {
     }
 
     /// Waits for the node to hang up.
-    pub(crate) async fn is_cut_off(self) {
+    pub(crate) async fn cut_off(self) {
         assert!(!self.response.text().await.unwrap_err().is_timeout(), "the stream went on");
     }
 
