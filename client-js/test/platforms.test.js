@@ -3,7 +3,6 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { gzipSync } from "node:zlib";
 import { launch, site } from "./harness/browser.js";
 import * as client from "./harness/client.js";
 import { shipped, startRing } from "./harness/nodes.js";
@@ -25,9 +24,13 @@ async function pageOn(t, host) {
 }
 
 test("a gateway serves the built module, in at most 20 KB compressed", async () => {
-  const served = await (await fetch(`${urls[0]}/keyquay.js`)).text();
-  assert.ok(served === readFileSync(shipped("server/src/pages/keyquay.js"), "utf8"));
-  assert.ok(gzipSync(served).length <= 20_000);
+  const built = readFileSync(shipped("server/src/pages/keyquay.js"), "utf8");
+  const accepted = { "br, GZIP;q=0.5": true, "gzip; q=0": false, identity: false };
+  for (const [codings, isCompressed] of Object.entries(accepted)) {
+    const reply = await fetch(`${urls[0]}/keyquay.js`, { headers: { "Accept-Encoding": codings } });
+    assert.ok((await reply.text()) === built);
+    assert.equal(Number(reply.headers.get("Content-Length")) <= 20_000, isCompressed);
+  }
 });
 
 client.onBothTransports("under Node", async (t) => report(t, await runAll({ ...client }, urls)));

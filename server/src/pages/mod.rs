@@ -3,6 +3,8 @@
 //! They are fixed files. Their scripts fetch whatever varies and insert it as text, and the policy
 //! below has the browser refuse anything else.
 
+mod client;
+
 use axum::Router;
 use axum::body::Bytes;
 use axum::http::{HeaderName, StatusCode, Uri, header};
@@ -81,18 +83,7 @@ pub(crate) fn assets() -> Router {
         "token.css": CSS,
         "update.js": SCRIPT,
     };
-    assets.route("/keyquay.js", client())
-}
-
-/// The JavaScript client, for pages anywhere. It is kept built, so that Rust alone builds a node.
-fn client() -> MethodRouter {
-    let headers = [
-        (header::CONTENT_TYPE, SCRIPT),
-        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    get((headers, include_str!("keyquay.js")))
+    assets.route("/keyquay.js", get(client::serve))
 }
 
 fn file(content_type: &'static str, content: impl Into<Bytes>) -> MethodRouter {
