@@ -34,7 +34,8 @@ impl State {
         }
         for to in Vec::from_iter(hub.lease.due(map, now)) {
             hub.lease.note_call(to, now);
-            let call = RollCall { hub: *me, session: hub.session_of(to) };
+            let call =
+                RollCall { hub: *me, session: hub.session_of(to), has_rooms: hub.rooms() > 0 };
             errands.push((to, Errand::RollCall(call, now)));
         }
         errands
@@ -55,7 +56,7 @@ impl Rooms {
             tokio::select! {
                 biased;
                 () = &mut tick, if is_ticking => {
-                    self.with(State::tick);
+                    self.with(|it, now| it.tick(&self.peers, now));
                     tick.as_mut().reset(Instant::now() + TICK);
                 }
                 Some(()) = under_way.next() => {}
@@ -108,10 +109,15 @@ impl Rooms {
         self.with(|it, now| it.gateway.hear(news, now))
     }
 
-    pub(crate) fn answer_roll_call(&self, &RollCall { hub, session }: &RollCall) -> Support {
-        self.with(|it, now| Support {
-            keys: it.hub.lease.promise(hub, &it.map, now),
-            has_reported: it.gateway.has_reported_to(hub, session),
+    pub(crate) fn answer_roll_call(&self, call: &RollCall) -> Support {
+        let RollCall { hub, session, has_rooms } = *call;
+        self.with(|it, now| {
+            it.absence.note_call(hub, has_rooms, now);
+            it.heed_absence(&self.peers, now);
+            Support {
+                keys: it.hub.lease.promise(hub, &it.map, now),
+                has_reported: it.gateway.has_reported_to(hub, session),
+            }
         })
     }
 }

@@ -22,7 +22,7 @@ use crate::wire::Support;
 const LEASE: Duration = Duration::from_millis(2500);
 
 /// Longer, since two clocks never tick quite alike.
-const PROMISE: Duration = Duration::from_millis(2750);
+pub(super) const PROMISE: Duration = Duration::from_millis(2750);
 
 const BETWEEN_CALLS: Duration = Duration::from_millis(500);
 
@@ -123,7 +123,8 @@ impl Lease {
         };
         let has_reported =
             |id| self.support_of(id, &wanted, now).is_some_and(|(it, _)| it.has_reported);
-        let have_all_reported = map.others.iter().all(has_reported);
+        let have_all_reported =
+            map.others.iter().filter(|id| !map.absent.contains(id)).all(has_reported);
         if !have_all_reported && now < *self.supported_since.get_or_insert(now) + PATIENCE {
             return false;
         }

@@ -1,6 +1,6 @@
 //! Which node is the hub of each key: the first of its owners that is up, as seen from here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keyquay_protocol::{Key, NodeId};
 
@@ -16,7 +16,9 @@ pub(super) struct Map {
     keys: BTreeMap<NodeId, Spans>,
     /// Those who count towards a majority of the ring, up or down.
     pub voters: Vec<NodeId>,
-    /// The other members that are up.
+    /// Those that are nobody's hub and are not waited for, whatever the failure detector says.
+    pub absent: BTreeSet<NodeId>,
+    /// The other members that are up. The absent are among them, or two could shun each other.
     pub others: Vec<NodeId>,
 }
 
@@ -34,10 +36,12 @@ fn stand_in(hubs: &Members, span: &Span) -> Option<NodeId> {
 }
 
 impl Map {
-    pub(super) fn new(peers: &Peers) -> Self {
+    pub(super) fn new(peers: &Peers, absent: BTreeSet<NodeId>) -> Self {
         let version @ (.., awaits_fellow) = version(peers);
         let view = peers.view();
-        let up: Members = view.ring.iter().filter(|it| peers.is_up(it)).cloned().collect();
+        let mut up: Members = view.ring.iter().filter(|it| peers.is_up(it)).cloned().collect();
+        let others = up.iter().map(|member| member.id).filter(|id| *id != view.me.id).collect();
+        up.retain(|member| !absent.contains(&member.id));
         let serving: Members = up.iter().filter(|it| it.stage == Stage::Serving).cloned().collect();
         let hubs = if serving.is_empty() { &up } else { &serving };
         let may_serve =
@@ -53,8 +57,9 @@ impl Map {
             version,
             cells,
             keys,
+            absent,
             voters: view.voters.iter().map(|voter| voter.id).collect(),
-            others: up.iter().map(|member| member.id).filter(|id| *id != view.me.id).collect(),
+            others,
         }
     }
 

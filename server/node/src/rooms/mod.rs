@@ -13,6 +13,7 @@
 //!
 //! All that is [`state`] behind one lock, and does no I/O. The [`courier`] carries its messages.
 
+mod absence;
 mod backlog;
 mod courier;
 mod gateway;

@@ -1,10 +1,12 @@
 //! All that a node knows of rooms, in both its roles, and how the two meet within one node.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keyquay_protocol::NodeId;
 use tokio::time::Instant;
 
+use super::absence::Absence;
 use super::gateway::Gateway;
 use super::hub::Hub;
 use super::map::Map;
@@ -14,6 +16,7 @@ use crate::table::Table;
 pub(super) struct State {
     pub me: NodeId,
     pub map: Map,
+    pub absence: Absence,
     pub gateway: Gateway,
     pub hub: Hub,
     /// Whether the courier will look in by itself within a tick.
@@ -28,24 +31,35 @@ impl State {
         backlog_bytes: usize,
         first_number: u64,
     ) -> Self {
-        let (me, map, now) = (peers.id(), Map::new(peers), Instant::now());
+        let (me, map, now) = (peers.id(), Map::new(peers, BTreeSet::new()), Instant::now());
         let knows_others = peers.view().others().next().is_some();
         let lease = super::lease::Lease::new(me, knows_others, now);
         let mut hub = Hub::new(me, lease, table, clock, backlog_bytes / 2, first_number);
         hub.review_lease(&map, now);
         let gateway = Gateway::new(me, backlog_bytes / 2, first_number);
-        Self { me, map, gateway, hub, is_ticking: false }
+        Self { me, map, absence: Absence::default(), gateway, hub, is_ticking: false }
     }
 
     /// Takes in who has come and gone, and whether the lease has lapsed. Nothing is done without.
     pub(super) fn catch_up(&mut self, peers: &Peers, now: Instant) {
         if !self.map.is_current(peers) {
-            self.map = Map::new(peers);
-            self.gateway.follow(&self.map, now);
-            self.review_lease(now);
+            self.redraw_map(peers, now);
         } else if self.hub.lease.has_lapsed(now) {
             self.review_lease(now);
         }
+    }
+
+    /// Takes in which hubs have stopped calling the roll, or have begun again.
+    pub(super) fn heed_absence(&mut self, peers: &Peers, now: Instant) {
+        if self.absence.absent(now) != self.map.absent {
+            self.redraw_map(peers, now);
+        }
+    }
+
+    fn redraw_map(&mut self, peers: &Peers, now: Instant) {
+        self.map = Map::new(peers, self.absence.absent(now));
+        self.gateway.follow(&self.map, now);
+        self.review_lease(now);
     }
 
     /// A hub's own members must be in before it opens a room, as everybody else's are.
@@ -55,7 +69,8 @@ impl State {
         self.hub.review_lease(&self.map, now);
     }
 
-    pub(super) fn tick(&mut self, now: Instant) {
+    pub(super) fn tick(&mut self, peers: &Peers, now: Instant) {
+        self.heed_absence(peers, now);
         self.review_lease(now);
         self.hub.tick(now);
         self.gateway.tick(now);

@@ -121,6 +121,9 @@ pub(crate) struct RollCall {
     /// The session that the asked node has at the hub, as the hub sees it.
     #[n(1)]
     pub session: Option<u64>,
+    /// If so, it will call again soon unless it has failed.
+    #[n(2)]
+    pub has_rooms: bool,
 }
 
 #[derive(Debug, Encode, Decode)]
