@@ -125,7 +125,18 @@ impl Group {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<Lease, Error> {
-        let inner = self.runtime.block_on(self.inner.keep_alive(writer, grant, value, ttl))?;
+        self.keep_alive_with(writer, move || grant, value, ttl)
+    }
+
+    /// As [`Group::keep_alive_with`](crate::Group::keep_alive_with), but blocking for the first put.
+    pub fn keep_alive_with(
+        &self,
+        writer: SigningKey,
+        grant: impl FnMut() -> Grant + Send + 'static,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<Lease, Error> {
+        let inner = self.runtime.block_on(self.inner.keep_alive_with(writer, grant, value, ttl))?;
         Ok(Lease { inner, runtime: self.runtime.clone() })
     }
 

@@ -71,7 +71,19 @@ impl Group {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<Lease, Error> {
-        let (group, value) = (self.clone(), Value::new(value)?);
+        self.keep_alive_with(writer, move || grant, value, ttl).await
+    }
+
+    /// The same, but asks `grant` each time that it signs, so that the entry can outlast any one
+    /// grant.
+    pub async fn keep_alive_with(
+        &self,
+        writer: SigningKey,
+        grant: impl FnMut() -> Grant + Send + 'static,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<Lease, Error> {
+        let (group, grant, value) = (self.clone(), Box::new(grant), Value::new(value)?);
         Lease::start(&self.client, KeptEntry { group, writer, grant, value, ttl }).await
     }
 
@@ -177,7 +189,7 @@ impl Group {
 struct KeptEntry {
     group: Group,
     writer: SigningKey,
-    grant: Grant,
+    grant: Box<dyn FnMut() -> Grant + Send>,
     value: Value,
     ttl: Duration,
 }
@@ -185,11 +197,13 @@ struct KeptEntry {
 impl Renewable for KeptEntry {
     async fn renew(&mut self, client: &Client) -> Result<Duration, Error> {
         self.group.client = client.clone();
-        let entry = self.group.put(&self.writer, &self.grant, &self.value, self.ttl).await?;
+        let grant = (self.grant)();
+        let entry = self.group.put(&self.writer, &grant, &self.value, self.ttl).await?;
         Ok(Duration::from_secs(entry.expires_at).saturating_sub(unix_time()))
     }
 
-    async fn withdraw(self, _: &Client) -> Result<(), Error> {
-        self.group.remove(&self.writer, &self.grant).await.map(drop)
+    async fn withdraw(mut self, _: &Client) -> Result<(), Error> {
+        let grant = (self.grant)();
+        self.group.remove(&self.writer, &grant).await.map(drop)
     }
 }

@@ -1,7 +1,5 @@
 //! `keyquay elect`: simulates elections, and prints what they cost beside what theory predicts.
 
-use std::io::{self, Write};
-
 use anyhow::bail;
 use clap::ValueEnum;
 use keyquay_election::simulation::{self, Event, Experiment, Figure, Summary};
@@ -94,11 +92,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     } else {
         report(&experiment, &summary)
     };
-    match writeln!(io::stdout(), "{}", lines.join("\n")) {
-        // A reader such as `head` has seen all that it wants.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    Ok(super::client::output::report((lines.join("\n") + "\n").as_bytes())?)
 }
 
 impl Args {

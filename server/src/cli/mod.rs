@@ -115,7 +115,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             // Into memory first, since clap panics if the pipe closes.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "keyquay", &mut script);
-            Ok(io::stdout().write_all(&script)?)
+            Ok(client::output::report(&script)?)
         }
     }
 }

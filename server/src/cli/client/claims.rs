@@ -94,7 +94,7 @@ impl TakeClaim {
             match client.wait_to_claim(self.key, value, ttl, left()).await {
                 Err(error) if error.is_transient() && !left().is_zero() => {
                     let pause = error.retry_after().unwrap_or(PAUSE_BETWEEN_TRIES);
-                    output::warn(format_args!("{}; still trying", output::describe(error)));
+                    output::warn_still_trying(error);
                     sleep(pause.min(left())).await;
                 }
                 outcome => return outcome,

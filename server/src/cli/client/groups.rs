@@ -128,7 +128,7 @@ pub(in crate::cli) struct Put {
     /// How long it should live, such as 90, 10m or 7d
     #[arg(long, value_name = "TIME", default_value = "1h")]
     ttl: Ttl,
-    /// Stay and renew it, and remove it on Ctrl-C
+    /// Go on renewing it, with whichever grant is then in the file, and remove it on Ctrl-C
     #[arg(long)]
     keep: bool,
 }
@@ -141,7 +141,8 @@ impl Action for Put {
         let entry = group.put(&writer, &grant, &value, ttl).await.map_err(explain)?;
         show_signed(output, entry.seq, entry.expires_at, entry.degraded)?;
         let Some(signals) = signals else { return Ok(()) };
-        keep(group.keep_alive(writer, grant, value, ttl).await?, signals).await
+        let grants = follow_grant(self.of.grant, grant);
+        keep(group.keep_alive_with(writer, grants, value, ttl).await?, signals, explain).await
     }
 }
 
@@ -224,6 +225,26 @@ fn load_grant(path: &Path) -> anyhow::Result<Grant> {
         serde_json::from_str(text).ok().context("it is not what `keyquay grant` prints")
     };
     key_file::read_with(path, parse)
+}
+
+/// Gives the grant that is in the file now, or else the last good one.
+fn follow_grant(path: PathBuf, mut grant: Grant) -> impl FnMut() -> Grant {
+    // A pipe can be read only once.
+    let is_file = path.is_file();
+    let parties = |grant: &Grant| (grant.owner, grant.key, grant.writer);
+    move || {
+        match is_file.then(|| load_grant(&path)) {
+            Some(Ok(new)) if parties(&new) == parties(&grant) => grant = new,
+            Some(Ok(_)) => {
+                output::warn("--grant is now for another group or writer; using the earlier grant");
+            }
+            Some(Err(error)) => {
+                output::warn(format_args!("{}; using the earlier grant", output::describe(error)));
+            }
+            None => {}
+        }
+        grant
+    }
 }
 
 fn explain(error: Error) -> anyhow::Error {

@@ -27,6 +27,14 @@ pub(in crate::cli) fn line(text: impl AsRef<[u8]>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", escape(text.as_ref()))
 }
 
+/// Prints a command's whole output, which holds no stranger's text. The reader may stop early.
+pub(in crate::cli) fn report(text: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(text) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
 pub(super) fn json(document: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", escape_json(&serde_json::to_string(document)?))
 }
@@ -43,6 +51,10 @@ pub(super) fn value(value: &Value, raw: bool) -> io::Result<()> {
 
 pub(in crate::cli) fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
+}
+
+pub(super) fn warn_still_trying(error: impl Into<anyhow::Error>) {
+    warn(format_args!("{}; still trying", describe(error)));
 }
 
 pub(super) fn note(message: impl Display) {

@@ -133,7 +133,7 @@ async fn print_events(room: &keyquay_client::Room, output: Output) -> anyhow::Re
             Ok(RoomEvent::Gap) => Line::Gap,
             Ok(_) => continue,
             Err(error) if error.is_transient() => {
-                output::warn(format_args!("{}; still trying", output::describe(error)));
+                output::warn_still_trying(error);
                 continue;
             }
             Err(error) => return Err(error.into()),

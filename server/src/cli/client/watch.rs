@@ -95,7 +95,7 @@ fn warn_if_transient(error: Error) -> Result<(), Error> {
     if !error.is_transient() {
         return Err(error);
     }
-    output::warn(format_args!("{}; still trying", output::describe(error)));
+    output::warn_still_trying(error);
     Ok(())
 }
 

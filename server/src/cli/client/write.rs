@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context as _, bail, ensure};
 use humantime::format_duration;
 use keyquay_client::{
-    Client, Key, Lease, Removed, Signed, SigningKey, Stored, Value, random_secret,
+    Client, Error, Key, Lease, Removed, Signed, SigningKey, Stored, Value, random_secret,
 };
 use keyquay_protocol::Ttl;
 use keyquay_protocol::json::{PutImmutableReply, PutReply, PutSignedReply, RemoveReply};
@@ -52,7 +52,8 @@ impl Action for Put {
                 client.put_signed(&signing_key, key, &value, ttl).await?;
             show_signed(output, seq, expires_at, degraded)?;
             let Some(signals) = signals else { return Ok(()) };
-            return keep(client.keep_signed(signing_key, key, value, ttl).await?, signals).await;
+            let lease = client.keep_signed(signing_key, key, value, ttl).await?;
+            return keep(lease, signals, Into::into).await;
         }
 
         let secret =
@@ -71,7 +72,7 @@ impl Action for Put {
         output
             .show(text, &PutReply { key, value_hash, ttl: life, replicas, replaced, degraded })?;
         let Some((signals, secret)) = signals.zip(secret) else { return Ok(()) };
-        keep(client.keep_removable(key, value, ttl, secret).await?, signals).await
+        keep(client.keep_removable(key, value, ttl, secret).await?, signals, Into::into).await
     }
 }
 
@@ -89,17 +90,21 @@ pub(super) fn show_signed(
 }
 
 /// Reports trouble until a signal comes, and then releases the lease, unless another does.
-pub(super) async fn keep(mut lease: Lease, mut signals: Signals) -> anyhow::Result<()> {
+pub(super) async fn keep(
+    mut lease: Lease,
+    mut signals: Signals,
+    explain: fn(Error) -> anyhow::Error,
+) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             error = lease.next_failure() => {
-                output::warn(format_args!("cannot renew: {}; still trying", output::describe(error)));
+                output::warn_still_trying(explain(error).context("cannot renew"));
             }
             () = signals.next() => break,
         }
     }
     tokio::select! {
-        released = lease.release() => released.context("cannot remove the value"),
+        released = lease.release() => released.map_err(explain).context("cannot remove the value"),
         () = signals.next() => bail!("stopped before removing the value, which will expire"),
     }
 }

@@ -117,6 +117,17 @@ async fn a_value_may_begin_with_a_hyphen_and_help_is_still_given() {
 }
 
 #[tokio::test]
+async fn a_reader_that_closes_the_pipe_is_no_failure() {
+    let node = Process::start(&[]).await;
+    let shell = Shell::at(node.url());
+    for line in ["completions bash", "elect echo --topology ring --nodes 3", "status", "--help"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let output = finish(shell.command(line).stdout(writer).spawn().unwrap()).await;
+        assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
+    }
+}
+
+#[tokio::test]
 async fn get_prints_every_page() {
     let (node, client) = start(&[]).await;
     let values: Vec<_> = (0..50).map(|number| format!("{number:6000}")).collect();

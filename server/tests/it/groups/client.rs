@@ -8,12 +8,13 @@ use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use keyquay_client::{Client, Error, ErrorCode, Event, Feed, Group, GroupEntry, blocking};
 use keyquay_protocol::json::{self, GroupReply};
 use keyquay_protocol::{Digest, GroupRecord, Value};
+use tokio::io::{AsyncBufReadExt as _, BufReader};
 use tokio::time::timeout;
 
 use super::{NAME, Writer, in_secs, owner, send};
 use crate::client::commands::Shell;
 use crate::client::impostor;
-use crate::harness::{Api, PATIENCE, Process, Ring};
+use crate::harness::{Api, PATIENCE, Process, Ring, eventually};
 
 const TTL: Duration = Duration::from_secs(600);
 
@@ -155,6 +156,36 @@ async fn the_commands_read_a_grant_as_an_editor_saves_it_and_name_what_is_wrong_
         let has_warned = String::from_utf8_lossy(&evicted.stderr).contains("had no entry");
         assert!(evicted.status.success() && has_warned == is_missed, "{evicted:?}");
     }
+}
+
+#[tokio::test]
+async fn a_kept_entry_passes_over_a_bad_grant_file_and_takes_up_a_renewed_one() {
+    let node = Process::start(&[]).await;
+    let (shell, group, ann) = (Shell::at(node.url()), group_at(&[node.url()]), Writer::new(1));
+    let save = |text: String| {
+        fs::write(shell.path("next"), text).unwrap();
+        fs::rename(shell.path("next"), shell.path("grant")).unwrap();
+    };
+    fs::write(shell.path("ann.pem"), ann.key.to_pem().as_bytes()).unwrap();
+    save(serde_json::to_string(&ann.grant).unwrap());
+    let line = format!("put-in-group {NAME} here --sign ann.pem --grant grant --ttl 3s --keep");
+    let mut keeper = shell.spawn(&line);
+    let mut warnings = BufReader::new(keeper.stderr.take().unwrap()).lines();
+    assert_eq!(group.wait_for(1, PATIENCE).await.unwrap()[0].grant, ann.grant);
+
+    let another = serde_json::to_string(&Writer::new(2).grant).unwrap();
+    for (text, words) in [(String::new(), "cannot read grant"), (another, "another group")] {
+        save(text);
+        let warned =
+            async { while !warnings.next_line().await.unwrap().unwrap().contains(words) {} };
+        timeout(PATIENCE, warned).await.unwrap();
+    }
+    let renewed = owner().grant(NAME, ann.grant.writer, ann.grant.expires_at + 1);
+    save(serde_json::to_string(&renewed).unwrap());
+    eventually("the entry has the new grant", || async {
+        (group.wait_for(1, PATIENCE).await.unwrap()[0].grant == renewed).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
