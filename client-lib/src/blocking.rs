@@ -22,7 +22,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-pub use self::claims::{Claim, Group};
+pub use self::claims::Claim;
+pub use self::groups::Group;
 use crate::{
     Builder, Consistency, ContentHash, Digest, Entry, Error, Event, Handover, Immutable, Join, Key,
     Lookup, Member, MemberEvent, MemberId, Page, PublicKey, Query, Removed, RoomEvent, RoomMember,
@@ -54,8 +55,9 @@ macro_rules! wrapper {
     };
 }
 
-// After the macros, which it uses.
+// After the macros, which they use.
 mod claims;
+mod groups;
 
 wrapper! {
     /// A blocking [`Client`](crate::Client). Clones are cheap and share connections.

@@ -9,6 +9,15 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::coop::unconstrained;
 
+/// With this many calls under way that are no streams or waits, nothing more is read.
+pub(super) const MAX_UNANSWERED: usize = 256;
+
+/// What a call takes until it is answered, beside its frame.
+pub(super) const CALL_BYTES: usize = 2 << 10;
+
+/// Frames read before the other sockets get their turn.
+pub(super) const FRAMES_AT_ONCE: usize = 32;
+
 #[derive(Default)]
 pub(super) struct Pipeline {
     /// Calls that must take effect in order hold this until they have. It is first come, first

@@ -17,19 +17,10 @@ use serde::Deserialize;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::failure::Failure;
-use super::pipeline::{Interruption, Pipeline, Place};
+use super::pipeline::{CALL_BYTES, FRAMES_AT_ONCE, Interruption, MAX_UNANSWERED, Pipeline, Place};
 use super::session::{Cost, Operation, Session};
 use super::websocket::{Ending, Outbox, WebSocket};
 use crate::scheduler::{BYTES_PER_UNIT, Scarce};
-
-/// With this many calls under way, nothing more is read.
-const MAX_UNDER_WAY: usize = 256;
-
-/// What a call takes, beside its frame.
-const CALL_BYTES: usize = 2 << 10;
-
-/// Frames read before the other sockets get their turn.
-const FRAMES_AT_ONCE: usize = 32;
 
 /// How long a call goes on trying while its client is over the rate limit, and how often at most.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -120,7 +111,7 @@ impl Calls {
     }
 
     fn is_full(&self) -> bool {
-        self.pipeline.unanswered() >= MAX_UNDER_WAY
+        self.pipeline.unanswered() >= MAX_UNANSWERED
     }
 }
 

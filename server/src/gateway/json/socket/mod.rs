@@ -28,20 +28,11 @@ use self::frame::Frame;
 use super::{operation, reply};
 use crate::gateway::Gateway;
 use crate::gateway::failure::Failure;
-use crate::gateway::pipeline::{Pipeline, Place};
+use crate::gateway::pipeline::{CALL_BYTES, FRAMES_AT_ONCE, MAX_UNANSWERED, Pipeline, Place};
 use crate::gateway::session::{Cost, Session};
 use crate::gateway::websocket::{self, Ending, WebSocket};
 
 pub(super) const PATH: &str = "/v1/socket";
-
-/// With this many calls under way that are no streams or waits, nothing more is read.
-const MAX_UNANSWERED: usize = 256;
-
-/// What a call takes until it is answered, beside its frame.
-const CALL_BYTES: usize = 2 << 10;
-
-/// Frames read before the other sockets get their turn.
-const FRAMES_AT_ONCE: usize = 32;
 
 /// How long the calls in hand may take once the client has gone, and once the node is stopping.
 const AFTER_CLOSE: Duration = Duration::from_millis(500);
