@@ -85,7 +85,7 @@ pub enum Error {
         ahead_secs: i64,
     },
     /// Strangers have put so much under a namespace's keys that no answer could be trusted.
-    #[error("the namespace's keys hold too much junk to read through")]
+    #[error("strangers have filled this namespace with too much junk to read through")]
     Flooded,
 }
 

@@ -25,13 +25,13 @@ pub enum ErrorCode {
     NotFound,
     /// The namespace has no members.
     EmptyNamespace,
-    /// A remove outranks this put.
+    /// The value was removed, and this put did not bring it back.
     Removed,
     /// A signed record with this or a higher `seq` is already stored.
     StaleSequence,
     /// Someone else holds the key.
     Claimed,
-    /// The holding that was to be renewed is over.
+    /// The claim that was to be renewed has run out or was released.
     ClaimLost,
     /// The same member has entered the room on another stream.
     Replaced,
@@ -43,7 +43,7 @@ pub enum ErrorCode {
     RateLimited,
     /// The operator has blocked the key.
     Blocked,
-    /// The key's replicas could not be asked. Nothing was written.
+    /// The nodes that keep the key could not be asked. Nothing was written.
     Unavailable,
     /// The write may or may not have been stored.
     OutcomeUnknown,
@@ -114,7 +114,7 @@ pub struct Problem {
     #[serde(flatten)]
     #[cfg_attr(feature = "openapi", schema(value_type = crate::json::HolderIfClaimed))]
     pub holder: Option<Box<Holder>>,
-    /// With a 404, that no majority of the replicas could be asked.
+    /// With a 404, that no majority of the nodes that keep the key could be asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
 }

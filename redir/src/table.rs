@@ -91,7 +91,7 @@ pub enum Error<E> {
     #[error(transparent)]
     Table(E),
     /// The tree holds more than one operation may read, so any answer might be wrong.
-    #[error("the namespace's keys hold too much junk to read through")]
+    #[error("strangers have filled this namespace with too much junk to read through")]
     Flooded,
     /// A remove of the joining member outranks its put.
     #[error("a remove of this member outranks its join")]

@@ -50,7 +50,8 @@ impl Group {
         self.keep_alive_with(writer, move || grant, value, ttl)
     }
 
-    /// As [`Group::keep_alive_with`](crate::Group::keep_alive_with), but blocking for the first put.
+    /// As [`Group::keep_alive_with`](crate::Group::keep_alive_with), but blocking for the first
+    /// put.
     pub fn keep_alive_with(
         &self,
         writer: SigningKey,

@@ -25,7 +25,7 @@ impl<'a> Remote<'a> {
         if !self.degraded.load(Ordering::Relaxed) {
             return Ok(());
         }
-        let detail = "no member was found, but no majority of the replicas could be asked";
+        let detail = "no member was found, but no majority of the nodes could be asked";
         Err(refusal(ErrorCode::Unavailable, detail.into(), None))
     }
 }

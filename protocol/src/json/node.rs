@@ -17,7 +17,7 @@ reply! {
 reply! {
     /// One node's account of itself.
     pub struct StatusReply {
-        /// The node's place on the circle.
+        /// The node's id.
         pub id: NodeId,
         /// The release it runs.
         pub version: String,
@@ -27,7 +27,7 @@ reply! {
         pub leader: Option<NodeId>,
         /// Live records held here.
         pub records: u64,
-        /// Bytes held here, with each row's overhead.
+        /// Bytes held here, with each record's overhead.
         pub stored_bytes: u64,
         /// The most bytes it will hold.
         pub capacity_bytes: u64,
@@ -58,13 +58,13 @@ reply! {
 }
 
 reply! {
-    /// The way through the overlay to a key.
+    /// The nodes that keep a key, and the path to the first of them.
     pub struct RouteReply {
-        /// The key's root, or the replica that stands in for it while it is down.
+        /// The first of the nodes that keep the key, or its stand-in while it is down.
         pub root: NodeId,
-        /// The nodes that hold the key, the root first.
+        /// The nodes that keep a copy of the key.
         pub replicas: Vec<NodeId>,
-        /// The nodes passed, from this one to the root.
+        /// The nodes passed, from this one to `root`.
         pub path: Vec<NodeId>,
     }
 }

@@ -19,9 +19,12 @@ use keyquay_node::{OpenError, Stopped};
 
 use crate::server::BadSetting;
 
-/// A public, shared hash table in which programs behind NAT find each other
+/// A meeting place where programs find each other, even behind NAT
 #[derive(Parser)]
 #[command(name = "keyquay", version, max_term_width = 100)]
+#[command(after_help = "\
+    To try it, run `keyquay serve`. In another terminal, run `keyquay put colors red`, and then \
+    `keyquay get colors`. `keyquay help COMMAND` explains one command.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -28,7 +28,11 @@ impl Failure {
 
     /// Something is not there, which without a majority is only a guess.
     pub(crate) fn absent(code: ErrorCode, detail: &str, degraded: bool) -> Self {
-        let caveat = if degraded { ", but no majority of the replicas could be asked" } else { "" };
+        let caveat = if degraded {
+            ", but no majority of the nodes that keep the key could be asked"
+        } else {
+            ""
+        };
         let mut problem = Problem::new(code, format!("{detail}{caveat}"));
         problem.degraded = degraded;
         problem.into()
@@ -87,11 +91,11 @@ impl From<Denied> for Failure {
 impl From<Scarce> for Failure {
     fn from(scarce: Scarce) -> Self {
         let detail = match scarce {
-            Scarce::Work => "this client's network asks for more than its share of the node's time",
-            Scarce::Memory => "the node is short of memory, and this client has had its share",
+            Scarce::Work => "the gateway is busy, and this client's network has had its share",
+            Scarce::Memory => "the gateway is short of memory, and this client has had its share",
             Scarce::UnsentReplies => "this client or its network has not read its earlier replies",
             Scarce::Streams(most) => {
-                &format!("too many streams and waits; a client may have {most}")
+                &format!("too many watches, rooms and waits are open; a client may have {most}")
             }
             Scarce::Sockets(most) => &format!("too many sockets; a client may have {most}"),
         };

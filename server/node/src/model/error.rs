@@ -13,53 +13,60 @@ pub enum Error {
     #[error(transparent)]
     Invalid(#[from] Invalid),
     /// A signed record is not authentic.
-    #[error("signature does not match the public key, key, seq, expires_at and value")]
+    #[error(
+        "the signature does not match the record; it must cover the public key, key, seq, \
+         expires_at and value"
+    )]
     BadSignature,
     /// An entry of a group, or its grant, is not authentic.
-    #[error("signature or grant does not match the owner, key, writer and other fields it covers")]
+    #[error("the signature or the grant does not match the entry; check the owner, key and writer")]
     BadGroupSignature,
     /// Someone else holds the key.
     #[error("someone else holds this key")]
     Claimed(Holder),
     /// The holding that was to be renewed is over.
-    #[error("the claim with this fence and secret is over; claim without fence to start another")]
+    #[error(
+        "the claim with this fence and secret is over; to take the key again, leave out the fence"
+    )]
     ClaimLost,
     /// A pkarr packet is outranked by the one stored.
     #[error("a newer packet is stored under this key")]
     StalePacket,
     /// A signed record is outranked by the one stored.
-    #[error("seq must be above {current_seq}, the stored record's")]
+    #[error("the stored record has seq {current_seq}, so a new one's seq must be above that")]
     StaleSequence {
         /// The stored record's.
         current_seq: u64,
     },
     /// A remove outranks the put.
     #[error("{}", if *.blocked {
-        "this value was removed with an rm whose ttl has not ended"
+        "this value was removed with OpenDHT's rm, and cannot be put until that rm's ttl ends"
     } else {
-        "a remove of this value overtook the put; a retry will be stored"
+        "the value was removed while this put was on its way; send it again to store it"
     })]
     Removed {
         /// A 2005 `rm` turns the put away for a while. Otherwise it lost a race, and a retry wins.
         blocked: bool,
     },
     /// There is no room now.
-    #[error("there is no room for this write now; a smaller value or a shorter ttl needs less")]
+    #[error("there is no space for this now; try later, or with a smaller value or a shorter ttl")]
     OverCapacity {
         /// When there may be.
         retry_after: Duration,
     },
     /// The client has all the watches it may.
-    #[error("too many watches and waiting gets; this client may have {0}")]
+    #[error("too many watches and waits are open; this client may have {0}")]
     TooManyWatchers(usize),
     /// A watched key holds more than a gateway will keep in memory.
     #[error(
-        "key holds too much to watch; the limits are {MAX_WATCHED_VALUES} values and {} MiB",
+        "the key holds too much to watch; the limits are {MAX_WATCHED_VALUES} values and {} MiB",
         MAX_WATCHED_BYTES >> 20
     )]
     TooLargeToWatch,
     /// A watcher has not read its events, and the gateway no longer has them.
-    #[error("this watch fell too far behind its key; watch again to get the key as it is now")]
+    #[error(
+        "this watch's events were not read fast enough; watch again to get the key as it is now"
+    )]
     FellBehind,
     /// What a get waits for might happen beyond its page.
     #[error(
@@ -71,10 +78,10 @@ pub enum Error {
     #[error("the operator has blocked this key")]
     Blocked,
     /// The replicas could not be asked.
-    #[error("too few of the key's replicas can be reached; nothing was written")]
+    #[error("too few of the nodes that keep this key can be reached; nothing was written")]
     Unavailable,
     /// The write was sent, and too few replicas answered.
-    #[error("too few of the key's replicas answered; the write may or may not be stored")]
+    #[error("too few of the nodes that keep this key answered; the write may or may not be stored")]
     OutcomeUnknown,
 }
 

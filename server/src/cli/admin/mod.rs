@@ -32,8 +32,8 @@ pub(super) struct Args {
     /// The file that holds the node's admin token
     #[arg(long, global = true, env = "KEYQUAY_ADMIN_TOKEN_FILE", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
-    /// Without a majority of a key's replicas, quorum fails and available goes on; with one, an
-    /// export also passes over keys that have no replica left
+    /// If no majority of a key's copies can be reached, `quorum` fails and `available` carries on.
+    /// With `one`, an export also skips keys that have no copy left
     #[arg(long, global = true, value_name = "LEVEL", default_value = "quorum", ignore_case = true)]
     consistency: Level,
     #[command(subcommand)]
@@ -64,7 +64,7 @@ enum Command {
     },
     /// List the bans
     Bans,
-    /// Show a key as each of its replicas has it, with what was removed or has just expired
+    /// Show a key as each of its nodes has it, with what was removed or has just expired
     Inspect(Subject),
     /// List who uses the most storage, time and memory in the whole ring
     Top,
@@ -80,7 +80,7 @@ enum Command {
         #[arg(long)]
         accept_loss: bool,
     },
-    /// Write all the ring's rows, as JSON Lines
+    /// Write all the ring's data, as JSON Lines
     Export {
         /// Replace this file once the export is whole, with one that only you can read [default:
         /// standard output]
@@ -99,7 +99,7 @@ struct Subject {
     /// The key, as text or as 40 hex digits
     #[arg(required_unless_present = "other")]
     key: Option<String>,
-    /// Not the plain key, but the record that this public key signs under it
+    /// Not the plain key, but the signed record and the group that this public key has under it
     #[arg(long, value_name = "PUBLIC_KEY")]
     from: Option<PublicKey>,
     /// The immutable record with this SHA-256

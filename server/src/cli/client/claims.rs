@@ -25,10 +25,10 @@ const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct TakeClaim {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
-    /// What others are shown of the holder, or - to read it from standard input
+    /// What `holder` shows to others, such as your address, or - to read it from standard input
     #[arg(allow_negative_numbers = true)]
     value: Option<OsString>,
     /// How long the key stays yours if this command is killed or cut off
@@ -41,7 +41,8 @@ pub(in crate::cli) struct TakeClaim {
     /// Say nothing if someone else has it
     #[arg(long, requires = "command")]
     once: bool,
-    /// Run this command only while the claim is held, and exit with its status
+    /// Run this command only while the claim is held, and exit with its status. It finds in
+    /// $KEYQUAY_FENCE a number that is higher for each new holder
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -137,7 +138,7 @@ impl TakeClaim {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Holder {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// Wait until someone has it, for ever or for this long

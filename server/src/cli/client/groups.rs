@@ -64,7 +64,7 @@ struct AsReader {
     /// The group's name: any text, or 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
-    /// The public key of the group's owner, against which every entry is checked
+    /// The public key of the group's owner. Every entry is checked against it
     #[arg(long, value_name = "PUBLIC_KEY")]
     from: PublicKey,
 }
@@ -73,7 +73,7 @@ struct AsReader {
 pub(in crate::cli) struct MakeGrant {
     #[command(flatten)]
     of: AsOwner,
-    /// How long the writer is admitted for. It cannot be taken back, so keep it short
+    /// How long the grant lasts. Keep it short: once it is given, only `evict` stops the writer
     #[arg(long, value_name = "TIME", default_value = "7d")]
     ttl: Ttl,
 }
@@ -125,7 +125,7 @@ pub(in crate::cli) struct Put {
     /// The value, or - to read it from standard input, byte for byte
     #[arg(allow_negative_numbers = true)]
     value: OsString,
-    /// How long it should live, such as 90, 10m or 7d
+    /// How long to keep it, such as 90, 10m or 7d
     #[arg(long, value_name = "TIME", default_value = "1h")]
     ttl: Ttl,
     /// Go on renewing it, with whichever grant is then in the file, and remove it on Ctrl-C
@@ -161,7 +161,10 @@ impl Action for Remove {
         if removed || output.is_json {
             output.show("removed", &RemoveReply { removed, degraded })?;
         }
-        ensure!(removed, Unmet("the group has no entry of this writer's".to_owned()));
+        ensure!(
+            removed,
+            Unmet("nothing was removed: this writer has no entry in the group".to_owned())
+        );
         Ok(())
     }
 }

@@ -31,13 +31,14 @@ pub(in crate::cli) struct Join {
     namespace: String,
     /// How the others can reach you, in any form that they understand
     address: String,
-    /// Join under this many ids, 1 to 256, to even out the members' shares of the keys
+    /// How large a share of the keys to take, from 1 to 256. High weights also even out the shares
     #[arg(long, value_name = "N", conflicts_with = "id", allow_negative_numbers = true)]
     weight: Option<Weight>,
-    /// Your id, written as a key is; repeat it to join under several [default: SHA-1 of ADDRESS]
+    /// Your id, which decides the keys that you get: any text, or 40 hex digits. Repeat it to join
+    /// under several [default: SHA-1 of ADDRESS]
     #[arg(long, value_parser = parse_key)]
     id: Vec<Key>,
-    /// How long you are still found if this command is killed
+    /// How long you stay a member if this command is killed
     #[arg(long, value_name = "TIME", default_value = "60s")]
     ttl: Ttl,
     /// Be a member only while this URL answers with a 2xx status

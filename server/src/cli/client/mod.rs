@@ -45,9 +45,9 @@ pub(super) enum Command {
     PutImmutable(With<write::PutImmutable>),
     /// Print the value that has this SHA-256
     GetImmutable(With<read::GetImmutable>),
-    /// Make a private key for signed records, and print its public key
+    /// Make a private key for signed records and groups, and print its public key
     Keygen(With<key_file::Keygen>),
-    /// Have a key to yourself, until Ctrl-C or for as long as a command runs
+    /// Take a key as a lock or a name, until Ctrl-C or for as long as a command runs
     Claim(With<claims::TakeClaim>),
     /// Print the value of whoever has claimed a key
     Holder(With<claims::Holder>),
@@ -67,15 +67,15 @@ pub(super) enum Command {
     Join(With<join::Join>),
     /// Take a member out of a namespace, given the secret that it joined with
     Leave(With<namespaces::Leave>),
-    /// Print the address of the member of a namespace that is responsible for a key
+    /// Print the address of the namespace's member that is responsible for a key
     Lookup(With<namespaces::Lookup>),
     /// Print the id and address of each member of a namespace
     Members(With<namespaces::Members>),
-    /// Describe the gateway's node and its ring
+    /// Print the service's limits, its health and its nodes
     Status(With<node::Status>),
     /// Print this machine's IP address, as the gateway sees it, or a UDP port's public address
     Whoami(With<whoami::Whoami>),
-    /// Print the nodes that hold a key, and the way to them
+    /// Print the nodes that keep a key (its replicas), and the path to the first (its root)
     Route(With<node::Route>),
 }
 
@@ -123,7 +123,7 @@ pub(super) trait Action: clap::Args {
 pub(super) struct With<A: Action> {
     #[command(flatten)]
     action: A,
-    /// Print JSON, as the API writes it: one document a line, and a problem document on failure
+    /// Print results and failures as the JSON API writes them, one document a line
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -149,7 +149,8 @@ impl<A: Action> With<A> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 struct Connection {
-    /// A gateway's URL, with https:// or http://. Give several, by repeating this or with commas, to fail over
+    /// A gateway's URL, with https:// or http://. Repeat this, or use commas, to name others
+    /// to try if it fails
     #[arg(long, value_name = "URL", env = "KEYQUAY_GATEWAY", value_delimiter = ',')]
     #[arg(default_value = "http://127.0.0.1:5851")]
     gateway: Vec<String>,
@@ -162,11 +163,11 @@ struct Connection {
     /// How long a gateway may take over one request
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration)]
     timeout: Duration,
-    /// How many more times to go round the gateways when all have failed
+    /// How many more times to try the gateways once all have failed
     #[arg(long, value_name = "N", default_value_t = 3)]
     retries: u32,
-    /// Without a majority of the key's replicas, quorum fails and available goes on; one reads a
-    /// single replica
+    /// Several nodes keep a copy of each key. If no majority of them can be reached, `quorum` fails
+    /// and `available` carries on. `one` reads a single copy, which may be out of date
     #[arg(long, value_name = "LEVEL", default_value = "quorum", ignore_case = true)]
     consistency: Level,
 }

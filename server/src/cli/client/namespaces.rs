@@ -44,7 +44,7 @@ impl Action for Leave {
 pub(in crate::cli) struct Lookup {
     /// The namespace's name
     namespace: String,
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// Also print this many of the members after it, to fall back on

@@ -31,7 +31,7 @@ impl Action for Status {
         let lines = [
             field("node", status.id),
             field("version", &status.version),
-            field("members", status.members),
+            field("nodes", format_args!("{} up and ready", status.members)),
             field("leader", status.leader.map_or("none".into(), |leader| leader.to_string())),
             field("records", status.records),
             field("stored", fullness(status.stored_bytes, status.capacity_bytes)),
@@ -52,18 +52,22 @@ fn census_lines(census: &Census) -> Vec<String> {
     let up = census.members.iter().filter(|member| member.up).count();
     let mut lines = vec![
         String::new(),
-        field("ring", format_args!("{up} of {} members up", census.members.len())),
-        field("copies", census.records),
+        field("service", format_args!("{up} of {} nodes up", census.members.len())),
+        field("total", format_args!("{} records, counting each node's copy", census.records)),
         field("stored", fullness(census.stored_bytes, census.capacity_bytes)),
     ];
     lines.extend(census.handoff.iter().map(|Handoff { done, seconds_left, .. }| {
         let left = seconds_left.map(|secs| format_duration(Duration::from_secs(secs)));
         let left = left.map(|time| format!(", about {time} left")).unwrap_or_default();
-        field("moving", format_args!("{:.0}% done{left}", (100.0 * done).floor()))
+        field(
+            "moving",
+            format_args!("data between nodes, {:.0}% done{left}", (100.0 * done).floor()),
+        )
     }));
     lines.extend(census.canary.iter().map(|canary| {
         let (lost, puts, median_ms) = (canary.lost, canary.puts, canary.median_ms);
-        field("canary", format_args!("{lost} of {puts} values lost, median read {median_ms:.1} ms"))
+        let text = format!("{lost} of {puts} test values lost, median read {median_ms:.1} ms");
+        field("self-check", text)
     }));
     lines.push(String::new());
     lines.extend(census.members.iter().map(member_line));
@@ -84,7 +88,7 @@ fn member_line(member: &CensusMember) -> String {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Route {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// Whether each node passes the question on, or the gateway asks each in turn

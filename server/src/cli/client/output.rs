@@ -64,7 +64,7 @@ pub(super) fn note(message: impl Display) {
 
 pub(in crate::cli) fn warn_if_degraded(degraded: bool) {
     if degraded {
-        warn("no majority of the replicas could be reached");
+        warn("no majority of the nodes that keep the data could be reached");
     }
 }
 

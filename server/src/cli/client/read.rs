@@ -14,7 +14,7 @@ use super::{Action, Output, output, parse_key};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Get {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// Wait until there is a value, for ever or for this long; fail if none comes
@@ -27,7 +27,7 @@ pub(in crate::cli) struct Get {
     /// Print no more than this many
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroUsize>,
-    /// Start with the latest put
+    /// Print the newest value first
     #[arg(long)]
     newest: bool,
     /// Print the record that the owner of this public key signed, after checking it

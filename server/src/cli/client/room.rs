@@ -14,10 +14,10 @@ use crate::cli::signals::Signals;
 
 #[derive(clap::Args)]
 #[command(mut_arg("secret", |secret| {
-    secret.help("Be the member that has this secret, and so the same one each time")
+    secret.help("Enter with this secret, which gives you the same member id each time")
 }))]
 pub(in crate::cli) struct Room {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// The room's name: any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// What the others are shown of you, such as a name. With --json, it is JSON

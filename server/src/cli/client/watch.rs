@@ -13,7 +13,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Watch {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// Follow the record that the owner of this public key signs, checking each

@@ -20,13 +20,13 @@ use crate::cli::signals::Signals;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Put {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// The value, or - to read it from standard input, byte for byte
     #[arg(allow_negative_numbers = true)]
     value: OsString,
-    /// How long it should live, such as 90, 10m or 7d
+    /// How long to keep it, such as 90, 10m or 7d
     #[arg(long, value_name = "TIME", default_value = "1h")]
     ttl: Ttl,
     #[command(flatten)]
@@ -34,7 +34,7 @@ pub(in crate::cli) struct Put {
     /// Then remove the key's other values that have this secret
     #[arg(long)]
     replace: bool,
-    /// Store it as your signed record under the key, in place of the last
+    /// Sign it with this private key, and store it in place of your last signed record
     #[arg(long, value_name = "KEYFILE", conflicts_with = "replace")]
     sign: Option<PathBuf>,
     /// Go on renewing it, and remove it on Ctrl-C
@@ -119,7 +119,7 @@ pub(in crate::cli) struct PutImmutable {
     /// The value, or - to read it from standard input, byte for byte
     #[arg(allow_negative_numbers = true)]
     value: OsString,
-    /// How long it should live, such as 90, 10m or 7d
+    /// How long to keep it, such as 90, 10m or 7d
     #[arg(long, value_name = "TIME", default_value = "1h")]
     ttl: Ttl,
 }
@@ -135,7 +135,7 @@ impl Action for PutImmutable {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Remove {
-    /// Any text, or 40 hex digits for the key's own bits
+    /// Any text, or its SHA-1 as 40 hex digits
     #[arg(value_parser = parse_key)]
     key: Key,
     /// The value, or - to read it from standard input

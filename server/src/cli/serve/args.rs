@@ -32,7 +32,7 @@ pub(in crate::cli) const SECRET_VARIABLES: [&str; 2] =
 
 const DATA_DIR: &str = "keyquay-data";
 
-/// Run a node
+/// Run a node of the service, alone or as one of several (a ring)
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
@@ -51,8 +51,8 @@ pub(in crate::cli) struct Args {
     #[arg(long, env = "KEYQUAY_EPHEMERAL", value_parser = Trimmed(BoolishValueParser::new()))]
     pub(super) ephemeral: bool,
 
-    /// Where to take `keyquay admin`'s commands, and to move the dashboard and metrics; by custom
-    /// on port 5853
+    /// Where to listen for `keyquay admin`, usually on port 5853. The dashboard and metrics move
+    /// there too
     #[arg(long, env = "KEYQUAY_ADMIN_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     admin_listen: Option<HostPort>,
@@ -62,12 +62,12 @@ pub(in crate::cli) struct Args {
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     admin_token_file: Option<PathBuf>,
 
-    /// Where to serve Sun RPC, by custom on port 5852
+    /// Where to serve Sun RPC, usually on port 5852
     #[arg(long, env = "KEYQUAY_SUNRPC_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     sunrpc_listen: Option<HostPort>,
 
-    /// Where to answer STUN over UDP, by custom on port 3478; `[::]` takes IPv4 too
+    /// Where to answer STUN over UDP, usually on port 3478; `[::]` takes IPv4 too
     #[arg(long, env = "KEYQUAY_STUN_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     stun_listen: Option<HostPort>,
@@ -92,12 +92,12 @@ pub(in crate::cli) struct Args {
     #[arg(value_parser = values::time)]
     pub(super) shutdown_delay: Duration,
 
-    /// The form of the log
+    /// How to write the log
     #[arg(long, env = "KEYQUAY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     #[arg(value_parser = Trimmed(EnumValueParser::<Format>::new()), ignore_case = true)]
     pub(super) log_format: Format,
 
-    /// The least that is logged: off, error, warn, info, debug or trace
+    /// How much to log: off, error, warn, info, debug or trace
     #[arg(long, env = "KEYQUAY_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     #[arg(value_parser = Trimmed(LevelFilter::from_str))]
     pub(super) log_level: LevelFilter,
@@ -117,7 +117,7 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Storage")]
 struct StorageArgs {
-    /// Where the node keeps its rows and its identity
+    /// Where the node keeps its data and its identity
     #[arg(long, env = "KEYQUAY_DATA_DIR", value_name = "DIR", default_value = DATA_DIR)]
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     data_dir: PathBuf,
@@ -132,7 +132,7 @@ struct StorageArgs {
     #[arg(value_parser = Trimmed(values::room))]
     cache: u64,
 
-    /// Longer TTLs are cut to this
+    /// The longest that a value is kept. A longer TTL is cut to this
     #[arg(long, env = "KEYQUAY_MAX_TTL", value_name = "TIME", default_value = "7d")]
     max_ttl: Ttl,
 }
@@ -144,12 +144,12 @@ struct ClientArgs {
     #[arg(long, env = "KEYQUAY_BURST", value_name = "SIZE", value_parser = Trimmed(values::size))]
     burst: Option<u64>,
 
-    /// The longest that a put waits in the fair queue
+    /// The longest that a put waits for its turn when space is short
     #[arg(long, env = "KEYQUAY_MAX_WAIT", value_name = "TIME", default_value = "10s")]
     #[arg(value_parser = values::time)]
     max_wait: Duration,
 
-    /// A network whose X-Forwarded-For is believed; can be repeated
+    /// The network of a proxy whose X-Forwarded-For header to believe; can be repeated
     #[arg(long, env = "KEYQUAY_TRUSTED_PROXY", value_name = "CIDR")]
     #[arg(value_parser = |text: &str| List::parse(text, parse_network))]
     trusted_proxy: Vec<List<IpNet>>,
@@ -178,12 +178,12 @@ struct ClientArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ring")]
 struct RingArgs {
-    /// Where to listen for other nodes, by custom on port 5850; needs the cluster secret
+    /// Where to listen for other nodes, usually on port 5850; needs the cluster secret
     #[arg(long, env = "KEYQUAY_PEER_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = Trimmed(HostPort::from_str))]
     peer_listen: Option<HostPort>,
 
-    /// What other nodes dial [default: --peer-listen]
+    /// The address at which other nodes reach this one [default: --peer-listen]
     #[arg(long, env = "KEYQUAY_ADVERTISE", value_name = "HOST:PORT")]
     #[arg(value_parser = Trimmed(values::advertised))]
     advertise: Option<HostPort>,
@@ -204,7 +204,8 @@ struct RingArgs {
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
     other_cluster_secret_file: Option<PathBuf>,
 
-    /// How many nodes hold each key; the same throughout a ring. Under 3, keys fail while one is down
+    /// How many nodes keep a copy of each key. It must be the same on every node. With fewer than
+    /// 3, some keys fail while a node is down
     #[arg(long, env = "KEYQUAY_REPLICAS", value_name = "N", default_value = "3")]
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<usize>::from(1..=15)))]
     replicas: usize,
@@ -218,17 +219,17 @@ struct RingArgs {
     #[arg(value_parser = values::time)]
     replace_after: Duration,
 
-    /// Neighbours on each side in the leaf set
+    /// For routing: how many neighbours this node keeps on each side (its leaf set)
     #[arg(long, env = "KEYQUAY_LEAF_SET", value_name = "N", default_value = "4")]
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<usize>::from(1..=64)))]
     leaf_set: usize,
 
-    /// The width of a digit in the routing table
+    /// For routing: how many bits of a key each hop settles (a digit of the routing table)
     #[arg(long, env = "KEYQUAY_DIGIT_BITS", value_name = "N", default_value = "4")]
     #[arg(value_parser = Trimmed(RangedU64ValueParser::<u32>::from(1..=8)))]
     digit_bits: u32,
 
-    /// How often the leader checks the ring with a value of its own
+    /// How often the ring tests itself, by storing a value and later reading it back
     #[arg(long, env = "KEYQUAY_CANARY_INTERVAL", value_name = "TIME", default_value = "off")]
     #[arg(value_parser = Trimmed(values::interval))]
     canary_interval: OrOff<Duration>,

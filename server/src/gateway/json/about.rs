@@ -26,7 +26,7 @@ const LOOKUP_TIME: Duration = Duration::from_secs(2);
 
 const MODE: Parameter = Parameter {
     name: "mode",
-    meaning: "Whether each hop forwards the question (the default), or this node asks each hop.",
+    meaning: "Whether each node passes the question on (the default), or the gateway asks each.",
     form: Form::Word(&["recursive", "iterative"]),
 };
 
@@ -35,7 +35,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/v1/whoami", whoami).named("whoami", "Tells the caller's address"),
         Route::get("/v1/status", status).named("status", "Describes this node and its limits"),
         Route::get("/v1/route/{*key}", route)
-            .named("route", "Walks the overlay from this node to a key's root")
+            .named("route", "Names the nodes that keep a key, and the path to the first of them")
             .taking(&[&MODE])
             .costing(Cost::Units(4))
             .failing(&[ErrorCode::Unavailable]),

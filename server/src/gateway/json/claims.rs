@@ -19,7 +19,7 @@ const CHANGE: Cost = Cost::Units(2);
 
 const AFTER: Parameter = Parameter {
     name: "after",
-    meaning: "With `wait`: wait until the holding with this `fence` is over.",
+    meaning: "With `wait`: wait until the claim with this `fence` is over.",
     form: Form::Number { least: 0, most: SignedRecord::MAX_SEQ },
 };
 

@@ -11,8 +11,9 @@ use crate::gateway::http::ACCESS_TOKEN;
 
 pub(crate) const CONSISTENCY: Parameter = Parameter {
     name: "consistency",
-    meaning: "Without a majority of the replicas, `quorum` (the default) fails, while `available` \
-              carries on and says `degraded`. `one` reads a single replica, and writes as `quorum`.",
+    meaning: "Several nodes keep a copy of each key. If no majority of them can be reached, \
+              `quorum` (the default) fails, while `available` carries on and says `degraded`. \
+              `one` reads a single copy, and writes as `quorum`.",
     form: Form::Word(&["quorum", "available", "one"]),
 };
 

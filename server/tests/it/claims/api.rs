@@ -146,7 +146,7 @@ async fn a_full_node_refuses_new_claims_and_still_reads_and_releases_those_it_ha
         held += 1;
     }
     let refused = format!("/v1/claims/{held}");
-    node.post(&refused, body).await.refused(429, "over_capacity", "room");
+    node.post(&refused, body).await.refused(429, "over_capacity", "no space");
     assert_eq!(node.get(&refused).await.status, 404);
     claim(&node, "0", "bob", 60).await.refused(409, "claimed", "");
     assert!(release(&node, "0", "ann").await);

@@ -301,10 +301,10 @@ async fn status_adds_the_census_only_when_the_gateway_serves_one() {
     let without = Router::new().route("/v1/status", get(async move || status));
     let with = without.clone().route("/v1/cluster", get(async move || census.to_string()));
 
-    assert!(!Shell::at(impostor(without).await).ok("status").await.contains("members up"));
+    assert!(!Shell::at(impostor(without).await).ok("status").await.contains("nodes up"));
     let shell = Shell::at(impostor(with).await);
     let text = shell.ok("status").await;
-    assert!(text.contains("0 of 1 members up") && text.contains("abababab  down"), "{text}");
+    assert!(text.contains("0 of 1 nodes up") && text.contains("abababab  down"), "{text}");
     assert!(text.contains("40% done, about 1m 30s left"), "{text}");
     assert_eq!(shell.json("status").await["census"]["records"], 7);
 }

@@ -115,7 +115,7 @@ async fn a_full_node_refuses_puts_in_each_protocols_own_words() {
         puts += 1;
         assert!(puts < 64, "more was stored than fits");
     };
-    refusal.refused(429, "over_capacity", "no room");
+    refusal.refused(429, "over_capacity", "no space");
     assert!(refusal.header("retry-after").parse::<u32>().unwrap() >= 1);
     assert!(gateway.values(&puts.to_string()).await.is_empty());
 
