@@ -155,7 +155,7 @@ impl Reader {
         let (order, limit, shape) = (Order::Oldest, MAX_PAGE_ENTRIES, PageShape::Modern);
         let mut selection =
             topic.scope.selection().unwrap_or(Selection::Page { after: None, order, limit, shape });
-        let mut reading = Reading::default();
+        let mut reading = Reading { takes_leases: true, ..Reading::default() };
         let truncated = loop {
             let end = self.read(topic, &selection, true, &mut reading).await?;
             // A stale replica may fill its page with values that the others know to be removed.
@@ -188,7 +188,11 @@ impl Reader {
         if topic.state.lock().subscribers == 0 {
             return Err(Error::Unavailable);
         }
-        let read = self.coordinator.read_and_watch(topic.key, selection, topic.consistency).await?;
+        let read = if reading.takes_leases {
+            self.coordinator.read_and_watch(topic.key, selection, topic.consistency).await?
+        } else {
+            self.coordinator.read(topic.key, selection, topic.consistency).await?
+        };
         let Read { mut rows, complete_to, degraded, .. } = read.unless_blocked()?;
         rows.retain(|row| row.value().is_some());
         reading.bytes += rows.iter().map(Row::value_bytes).sum::<usize>();
@@ -205,6 +209,8 @@ impl Reader {
 
 #[derive(Default)]
 struct Reading {
+    /// That asks every replica. The reading of a changed row needs only a quorum.
+    takes_leases: bool,
     rows: Vec<Row>,
     bytes: usize,
     degraded: bool,
