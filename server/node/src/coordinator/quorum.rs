@@ -13,7 +13,7 @@ use crate::model::{Block, EncodedRow, Selection, Timestamp};
 use crate::placement::{Goal, Member, Replicas, Vote, Votes};
 use crate::wire::{Answer, ReadRequest, ReplicaReply, WriteRequest};
 
-/// A read turns to another replica after four round trips, but no sooner than this.
+/// A read or a promise turns to another replica after four round trips, but no sooner than this.
 const HEDGE_FLOOR: Duration = Duration::from_millis(25);
 
 /// How often an operation starts again because the ring changed under it.
@@ -30,6 +30,8 @@ pub(super) enum ReplicaOp<'a> {
         watcher: Option<NodeId>,
     },
     Write(&'a [EncodedRow]),
+    /// A register's promise. It is soon replaced, so no more replicas get it than make a quorum.
+    Promise(&'a [EncodedRow]),
     /// Rows on which a read's answers differed. A replica that has no room for one counts all the
     /// same, since it has said that it holds no tombstone, and a full ring must go on being read.
     WriteBack(&'a [EncodedRow]),
@@ -85,8 +87,8 @@ impl Coordinator {
         });
         let placement = replicas.placement;
         // A write goes to every replica that is up, and so does a watcher's lease.
-        let to_all = !matches!(op, ReplicaOp::Read { watcher: None, .. });
-        let is_write = !matches!(op, ReplicaOp::Read { .. });
+        let is_write = matches!(op, ReplicaOp::Write(_) | ReplicaOp::WriteBack(_));
+        let to_all = is_write || matches!(op, ReplicaOp::Read { watcher: Some(_), .. });
 
         let (mut votes, mut result) = (Votes::new(&replicas, goal), QuorumResult::default());
         let (mut pending, mut hedge) = (FuturesUnordered::new(), false);
@@ -177,7 +179,7 @@ impl Coordinator {
                         self.peers.call(member, &request).await
                     }
                 }
-                ReplicaOp::Write(rows) | ReplicaOp::WriteBack(rows) => {
+                ReplicaOp::Write(rows) | ReplicaOp::Promise(rows) | ReplicaOp::WriteBack(rows) => {
                     let request = WriteRequest { key, placement, rows: rows.to_vec() };
                     if is_here {
                         self.replica.write(&request).await.map_err(|_| CallError::Unsupported)

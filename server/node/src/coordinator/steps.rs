@@ -62,7 +62,7 @@ impl Coordinator {
             return Ok(Ok(register));
         }
         // This passes on the second step for whoever proposed it, and so needs no new ballot.
-        let (row, result) = self.write_step(row).await;
+        let (row, result) = self.write_step(row, Purpose::Write).await;
         check_quorum(&result)?;
         Ok(unless_outbid(row, register.promised))
     }
@@ -95,7 +95,8 @@ impl Coordinator {
         let good_until = (now + PROMISE_LIFE).max(retention.end(now).unwrap_or_default());
         let promised = Ballot { stamp, nonce: self.rng.lock().random() };
         let promise = Register { promised, ..Register::empty(subject) };
-        let (row, result) = self.write_step(Row::register(key, promise, good_until)).await;
+        let row = Row::register(key, promise, good_until);
+        let (row, result) = self.write_step(row, Purpose::Promise).await;
         if result.degraded && result.any_full {
             return Err(Error::OverCapacity { retry_after: Error::RETRY_WHEN_FULL });
         }
@@ -118,7 +119,8 @@ impl Coordinator {
         promise: &Promise,
         attempt: u32,
     ) -> Result<Step<Register>, Error> {
-        let (row, result) = self.write_step(Row::register(key, proposal, promise.keep_until)).await;
+        let row = Row::register(key, proposal, promise.keep_until);
+        let (row, result) = self.write_step(row, Purpose::Write).await;
         self.judge(Vec::new(), &result, Consistency::Quorum)?;
         if result.block().blocked || self.clock.now() >= promise.good_until {
             return Err(Error::OutcomeUnknown);
@@ -130,9 +132,9 @@ impl Coordinator {
     }
 
     /// Writes `row` to a quorum, and merges into it whatever more the answers hold.
-    async fn write_step(&self, row: Row) -> (Row, QuorumResult) {
+    async fn write_step(&self, row: Row, purpose: Purpose) -> (Row, QuorumResult) {
         let (key, mut rows) = (row.key, [row]);
-        let (result, _) = self.send_rows(key, &mut rows, Purpose::Write).await;
+        let (result, _) = self.send_rows(key, &mut rows, purpose).await;
         let [row] = rows;
         (row, result)
     }

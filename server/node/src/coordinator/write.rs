@@ -19,6 +19,7 @@ pub(crate) struct Written {
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
     Write,
+    Promise,
     WriteBack,
 }
 
@@ -97,6 +98,7 @@ impl Coordinator {
         let encoded: Vec<EncodedRow> = rows.iter().map(Row::encode).collect();
         let op = match purpose {
             Purpose::Write => ReplicaOp::Write(&encoded),
+            Purpose::Promise => ReplicaOp::Promise(&encoded),
             Purpose::WriteBack => ReplicaOp::WriteBack(&encoded),
         };
         let result = self.run(key, op, Goal::Quorum).await;
