@@ -7,11 +7,12 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use futures_util::future::join_all;
 use keyquay_protocol::{SigningKey, Value};
 use serde_json::json;
-use tokio::task::JoinSet;
+use tokio::runtime;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep_until;
 
 use super::{claim, fence, races};
-use crate::harness::{Process, Ring};
+use crate::harness::{Api, Process, Ring};
 
 async fn race_for_free_keys(gateways: &[Process], round: &str) {
     for race in 0..races() {
@@ -81,14 +82,15 @@ async fn of_three_records_with_one_seq_one_is_acknowledged_and_stays() {
 async fn a_holder_keeps_its_claim_while_a_thousand_rivals_ask_without_pause() {
     const TTL: Duration = Duration::from_secs(5);
     let ring = Ring::start(3, &[]).await;
-    let mut sent = Instant::now();
-    let held = fence(&claim(&ring[0], "prize", "holder", TTL.as_secs()).await);
-
     // Four networks of 25 addresses, each with 10 connections.
     let gateways =
         (0..100).map(|it| ring[usize::from(it) % 3].calling_from([127, 9, it / 25, it + 1]));
+    let gateways: Vec<Api> = gateways.flat_map(|gateway| vec![gateway; 10]).collect();
+
+    let mut sent = Instant::now();
+    let held = fence(&claim(&ring[0], "prize", "holder", TTL.as_secs()).await);
     let (mut rivals, refusals) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
-    for (gateway, rival) in gateways.flat_map(|gateway| vec![gateway; 10]).zip(0..) {
+    for (gateway, rival) in gateways.into_iter().zip(0..) {
         let refusals = refusals.clone();
         rivals.spawn(async move {
             loop {
@@ -100,14 +102,21 @@ async fn a_holder_keeps_its_claim_while_a_thousand_rivals_ask_without_pause() {
     }
 
     let renewal = json!({"secret": "holder", "fence": held, "ttl": TTL.as_secs()});
-    let mut slowest = Duration::ZERO;
-    for gateway in ring.iter().cycle().take(9) {
-        sleep_until((sent + TTL / 3).into()).await;
-        let earlier = std::mem::replace(&mut sent, Instant::now());
-        gateway.post("/v1/claims/prize", renewal.clone()).await.ok();
-        assert!(earlier.elapsed() < TTL, "the claim ran out before it was renewed");
-        slowest = slowest.max(sent.elapsed());
-    }
+    let gateways: Vec<Api> = ring.iter().cycle().take(9).map(|node| Api::clone(node)).collect();
+    let renewals = async move {
+        let mut slowest = Duration::ZERO;
+        for gateway in gateways {
+            sleep_until((sent + TTL / 3).into()).await;
+            let earlier = std::mem::replace(&mut sent, Instant::now());
+            gateway.post("/v1/claims/prize", renewal.clone()).await.ok();
+            assert!(earlier.elapsed() < TTL, "a renewal took {:?}", sent.elapsed());
+            slowest = slowest.max(sent.elapsed());
+        }
+        slowest
+    };
+    // On the rivals' runtime, the holder would wait behind them before it even reached a node.
+    let runtime = || runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let slowest = spawn_blocking(move || runtime().block_on(renewals)).await.unwrap();
     println!("{refusals:?} refusals; the slowest renewal took {slowest:?}");
     assert!(rivals.try_join_next().is_none() && refusals.load(Relaxed) > 1000);
 }
