@@ -117,11 +117,14 @@ fn is_implied(exchange: &Exchange, all: &[Step]) -> bool {
         (_, Answer::Lost | Answer::Released(false)) => true,
         // A value is there for one stretch of time, so its first and last sightings imply the rest.
         (_, Answer::Held { .. }) => {
-            let mut same = others.filter(|it| it.answer == exchange.answer);
-            same.clone().any(|it| it.end < exchange.end) && same.any(|it| it.start > exchange.start)
+            // A gateway that wakes from a pause answers many at one instant, so ties must be broken.
+            let same = others.filter(|it| it.answer == exchange.answer);
+            let (first, last) =
+                (same.clone().min_by_key(|it| it.end), same.max_by_key(|it| it.start));
+            ![first, last].contains(&Some(exchange))
         }
         (_, Answer::Free) => others.any(|it| {
-            it.answer == Answer::Free && exchange.start < it.start && it.end < exchange.end
+            it.answer == Answer::Free && exchange.start < it.start && it.end <= exchange.end
         }),
         _ => false,
     }
