@@ -90,7 +90,10 @@ fn is_explained(census: &Census) -> bool {
         Some(NotRetired::NoMajority) => {
             down.len() >= census.members.iter().filter(|it| it.ready).count()
         }
-        Some(NotRetired::MightLoseWrites) => down.len() > 1 || is_short_of_room,
+        // A hand-off that cannot end shows that it went down before another's copies were remade.
+        Some(NotRetired::MightLoseWrites) => {
+            down.len() > 1 || is_short_of_room || census.handoff.is_some()
+        }
         Some(NotRetired::ZoneDown) => {
             census.members.iter().all(|it| !it.up || it.zone != member.zone)
         }
