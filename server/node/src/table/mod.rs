@@ -8,6 +8,7 @@
 
 mod digest;
 mod index;
+mod load;
 mod partition;
 mod query;
 mod sorted;
@@ -97,26 +98,7 @@ impl Table {
             lapsing: Mutex::default(),
             swept: Mutex::default(),
         };
-        let (mut superseded, mut earliest_end, mut believed) = (Vec::new(), None, None);
-        for (slot, encoded) in table.disk.scan(FIRST_SLOT) {
-            let row = RowKinds::ALL.decode(&encoded).map_err(|_| OpenError::UnreadableRow)?;
-            let (id, entry) = (row.id(), IndexEntry { slot, ..IndexEntry::new(&row, &encoded) });
-            table.next_serial.fetch_max(slot.serial + 1, SeqCst);
-            if row.stamp <= *earliest_end.get_or_insert(slot.forget_at) {
-                believed = believed.max(Some(row.stamp));
-            }
-            let partition = &mut table.partition(id.key).write();
-            let twin = partition.index.get(&id);
-            if twin.is_some_and(|twin| twin.slot.serial > slot.serial) {
-                superseded.push(slot);
-            } else {
-                superseded.extend(twin.map(|twin| twin.slot));
-                table.stored_bytes.fetch_add(entry.growth_over(twin), SeqCst);
-                table.replace(partition, id, twin, entry);
-            }
-        }
-        superseded.into_iter().for_each(|slot| table.disk.erase(slot));
-        table.last_believed = believed.or(earliest_end);
+        table.last_believed = table.load()?;
         Ok(table)
     }
 
