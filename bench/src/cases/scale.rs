@@ -67,7 +67,7 @@ async fn grow(rig: &Rig, options: &Options) -> Result<Scorecard> {
     scorecard.judge("Durable puts, large against small", rates[1].0 / rates[0].0, "×", half);
     scorecard.judge("Gets, large against small", rates[1].1 / rates[0].1, "×", half);
 
-    let lean = Target::AtMost(400.0);
+    let lean = Target::AtMost(256.0);
     scorecard.judge("Resident", usage::resident_bytes(&nodes[0])? / MIB, " MiB", lean);
     scorecard.note("Resident at the peak", usage::peak_resident_bytes(&nodes[0])? / MIB, " MiB");
     scorecard.note("On disk", usage::disk_bytes(nodes[0].home()) as f64 / MIB, " MiB");
@@ -79,7 +79,7 @@ async fn grow(rig: &Rig, options: &Options) -> Result<Scorecard> {
     keyquay::wait_until_ready(&mut nodes).await?;
     let restart_secs = began.elapsed().as_secs_f64();
     keyquay::wait_until_holding(&mut nodes[0], many).await.context("values are missing")?;
-    scorecard.judge("Ready after SIGKILL", restart_secs, " s", Target::AtMost(10.0));
+    scorecard.judge("Ready after SIGKILL", restart_secs, " s", Target::AtMost(3.0));
     scorecard.judge("Resident after that", usage::resident_bytes(&nodes[0])? / MIB, " MiB", lean);
     Ok(scorecard)
 }

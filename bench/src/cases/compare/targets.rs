@@ -1,16 +1,18 @@
 //! The ratios that the project aims for.
 
-use super::Contender::{self, Etcd, EtcdCluster, Json, Ring, Xmlrpc};
+use super::Contender::{self, Etcd, EtcdCluster, Json, Nginx, Ring, Webdis, Xmlrpc};
 use super::Operation::{self, Gets, Puts};
 use super::Results;
 use crate::report::{Scorecard, Target};
 
 /// The least that the first contender's rate should be, as a multiple of the second's.
-const RATES: [(Operation, Contender, Contender, f64); 6] = [
+const RATES: [(Operation, Contender, Contender, f64); 8] = [
+    (Puts, Json, Webdis, 1.1),
+    (Gets, Json, Nginx, 0.7),
     (Puts, Json, Etcd, 2.5),
     (Gets, Json, Etcd, 5.0),
-    (Puts, Ring, EtcdCluster, 2.0),
-    (Gets, Ring, EtcdCluster, 2.5),
+    (Puts, Ring, EtcdCluster, 3.0),
+    (Gets, Ring, EtcdCluster, 5.0),
     (Puts, Xmlrpc, Json, 0.7),
     (Gets, Xmlrpc, Json, 0.7),
 ];
