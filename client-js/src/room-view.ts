@@ -6,13 +6,15 @@ import type { Gateway } from "./gateway.js";
 import type { Gateways } from "./gateways.js";
 import { Queue } from "./queue.js";
 import type { Heard, Members, RoomCodec } from "./room-codec.js";
-import { Scope, unlessAborted } from "./time.js";
+import { Scope, after, unlessAborted } from "./time.js";
 import type { Request } from "./wire.js";
 
 /** Past this, the unread events give way to a `gap` and what has changed among the members. */
 const MAX_UNREAD_BYTES = 8 << 20;
 /** What even the smallest event counts as, so that at most 4,096 are unread. */
 const EVENT_BYTES = 2048;
+/** A member that a new connection's list lacks may have lost the same gateway, and only be slower. */
+const DOUBT_MS = 6000;
 
 /** States and data come from whoever knows the key, so check them before use. */
 export type RoomEvent =
@@ -41,6 +43,8 @@ export class RoomView implements AsyncIterable<RoomEvent> {
   readonly #members: Members = new Map();
   /** The members as the events that have been read describe them. */
   readonly #told: Members = new Map();
+  /** The members that are in doubt, and how to call off the end of each. */
+  readonly #doubts = new Map<string, () => void>();
   /** @internal */
   protected ownId: string | null = null;
   /** @internal */
@@ -109,6 +113,7 @@ export class RoomView implements AsyncIterable<RoomEvent> {
       run().catch((error: Error) => {
         this.#scope.close(error);
         this.#events.end(this.signal.reason);
+        this.#doubts.forEach((cancel) => cancel());
         reject(error);
       });
     });
@@ -121,6 +126,8 @@ export class RoomView implements AsyncIterable<RoomEvent> {
 
   /** @internal */
   protected setMember(id: string, state: unknown): void {
+    this.#doubts.get(id)?.();
+    this.#doubts.delete(id);
     const event = difference(id, this.#members.get(id), state);
     if (state === undefined) this.#members.delete(id);
     else this.#members.set(id, state);
@@ -130,8 +137,11 @@ export class RoomView implements AsyncIterable<RoomEvent> {
   #hear(heard: Heard): void {
     if (heard?.type === "ready") {
       this.ownId = heard.id;
-      for (const id of idsIn(this.#members, heard.members))
-        this.setMember(id, heard.members.get(id));
+      for (const id of idsIn(this.#members, heard.members)) {
+        const update = (): void => this.setMember(id, heard.members.get(id));
+        if (heard.members.has(id)) update();
+        else if (!this.#doubts.has(id)) this.#doubts.set(id, after(DOUBT_MS, update));
+      }
     } else if (heard?.type === "member") {
       this.setMember(heard.id, heard.state);
     } else if (heard) {

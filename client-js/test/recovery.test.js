@@ -174,7 +174,9 @@ onBothTransports(
     await eventually("all have noticed", () => !room.connected && stays.members.size === 1);
     const sending = room.send("waited");
     path.mend();
-    assert.deepEqual(await heard(room, 2), [{ type: "gap" }, { type: "leave", id: goes.id }]);
+    assert.deepEqual(await heard(room, 1), [{ type: "gap" }]);
+    assert.ok(room.members.has(goes.id), "it may only be slower to reconnect");
+    assert.deepEqual(await heard(room, 1), [{ type: "leave", id: goes.id }]);
     await sending;
     for await (const event of stays) if (event.data === "waited" && event.from === id) break;
     assert.equal(stays.members.get(id), "new");
