@@ -50,7 +50,7 @@ spec:
             matchLabels: *labels
       containers:
         - name: keyquay
-          image: registry.example.org/keyquay:0.1.0
+          image: registry.example.org/keyquay:0.2.0
           ports:
             - { name: peers, containerPort: 5850 }
             - { name: gateway, containerPort: 5851 }
