@@ -8,7 +8,7 @@ use futures_util::future::join;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::harness::{Answer, Api, Events, PATIENCE, Port, Process, Proxy, Ring, eventually};
+use crate::harness::{Answer, Api, Events, PATIENCE, Process, Proxy, Ring, eventually};
 
 /// Watchers read again every 7.5 seconds or more even if nobody tells them of a change.
 const WELL_BEFORE_RENEWAL: Duration = Duration::from_secs(3);
@@ -93,18 +93,17 @@ async fn a_watcher_misses_no_change_when_the_root_is_killed() {
 
 #[tokio::test]
 async fn a_watcher_misses_no_change_when_a_new_node_takes_the_key_over() {
-    // With one copy of each key, the node that held the watcher's lease hears of no later write.
-    let flags = ["--replicas", "1"];
-    let ring = Ring::start(2, &flags).await;
-    // Its id is needed before it joins, so it first looks for the ring where there is none.
-    let nowhere = Port::reserve();
-    let mut newcomer = Process::new(&flags).with_peer_port();
-    newcomer.command().env("KEYQUAY_JOIN", nowhere.to_string());
-    newcomer.spawn();
-    let key = newcomer.id().await;
-    let route = format!("keys/{key}");
-    let mut events = watch(&ring[0], &key).await;
+    // Which keys the newcomer takes is down to its id, but it takes nearly all.
+    while !watches_through_a_join_that_moves_the_key().await {}
+}
 
+async fn watches_through_a_join_that_moves_the_key() -> bool {
+    // With one copy of each key, the node that held the watcher's lease hears of no later write.
+    let ring = Ring::start(2, &["--replicas", "1", "--capacity", "64MiB"]).await;
+    let (key, route) = ("k", "keys/k");
+    let mut events = watch(&ring[0], key).await;
+
+    let mut newcomer = Process::new(&["--replicas", "1"]).with_peer_port();
     newcomer.command().env("KEYQUAY_JOIN", ring[0].peer_address().to_string());
     newcomer.spawn();
     let written = RefCell::new(BTreeSet::new());
@@ -113,7 +112,7 @@ async fn a_watcher_misses_no_change_when_a_new_node_takes_the_key_over() {
         let count = written.borrow().len();
         // A watched key holds only so many values, however long the join takes.
         if has_joined || count < 900 {
-            write(&ring[1], &route, &count.to_string()).await;
+            write(&ring[1], route, &count.to_string()).await;
             written.borrow_mut().insert(format!("put {count}"));
         }
         has_joined.then_some(())
@@ -125,5 +124,5 @@ async fn a_watcher_misses_no_change_when_a_new_node_takes_the_key_over() {
         assert!(unheard.remove(&event), "{event} did not happen, or was told twice");
     }
     let way = ring[0].get(&format!("/v1/route/{key}")).await.ok();
-    assert_eq!(way["replicas"], json!([key]));
+    way["replicas"] == json!([newcomer.id().await])
 }

@@ -41,7 +41,9 @@ fn crash_image(directory: &Path) -> TempDir {
             fs::copy(file.path(), image.path().join("sled").join(file.file_name())).unwrap();
         }
     }
-    image
+    // A copy that the writer overtook has holes that no crash could leave.
+    let log = |directory: &Path| fs::read(directory.join("sled/db")).ok();
+    if log(image.path()) == log(directory) { image } else { crash_image(directory) }
 }
 
 fn contents(store: &dyn Store) -> (Vec<(Slot, Bytes)>, Option<Bytes>) {

@@ -12,7 +12,9 @@ const ABUSER: [u8; 4] = [127, 0, 9, 9];
 
 async fn gets(node: &Process, from: [u8; 4], status: u16) {
     let caller = node.calling_from(from);
-    let is_so = || async { (caller.get("/v1/keys/k").await.status == status).then_some(()) };
+    // A ban cuts off a request that is under way.
+    let get = || Answer::if_any(caller.request(Method::GET, "/v1/keys/k"));
+    let is_so = || async { (get().await?.status == status).then_some(()) };
     eventually(&format!("{from:?} gets {status} from {}", node.url()), is_so).await;
 }
 
