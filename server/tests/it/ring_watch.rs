@@ -9,6 +9,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::harness::{Answer, Api, Events, PATIENCE, Process, Proxy, Ring, eventually};
+use crate::rooms::root_and_others;
 
 /// Watchers read again every 7.5 seconds or more even if nobody tells them of a change.
 const WELL_BEFORE_RENEWAL: Duration = Duration::from_secs(3);
@@ -79,15 +80,14 @@ async fn an_idle_watch_outlives_the_time_out_of_nginx() {
 #[tokio::test]
 async fn a_watcher_misses_no_change_when_the_root_is_killed() {
     let mut ring = Ring::start(3, &[]).await;
-    // A node is the root of the key that equals its id.
-    let key = ring[1].id().await;
-    let mut events = watch(&ring[0], &key).await;
-    write(&ring[2], &format!("keys/{key}"), "before").await;
+    let (root, others) = root_and_others(&ring, "k").await;
+    let mut events = watch(&ring[others[0]], "k").await;
+    write(&ring[others[1]], "keys/k", "before").await;
     assert_eq!(events.next().await, "put before");
 
-    ring[1].kill();
-    write(&ring[2], &format!("keys/{key}"), "after").await;
-    write(&ring[2], &format!("remove/{key}"), "before").await;
+    ring[root].kill();
+    write(&ring[others[1]], "keys/k", "after").await;
+    write(&ring[others[1]], "remove/k", "before").await;
     assert_eq!([events.next().await, events.next().await], ["put after", "remove before"]);
 }
 
