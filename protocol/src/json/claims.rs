@@ -8,9 +8,10 @@ request! {
     /// A request to take a key, or to keep it.
     pub struct ClaimRequest {
         /// The secret that identifies the holder, as text.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
         /// What others are shown of the holder, as text. A renewal without one keeps the last.
         pub value: Option<String>,
@@ -72,9 +73,10 @@ request! {
     /// A request to give a key up.
     pub struct ReleaseRequest {
         /// The secret that it was claimed with, as text.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
     }
 }

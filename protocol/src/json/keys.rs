@@ -14,11 +14,16 @@ request! {
         /// How long it should live; one hour if absent.
         pub ttl: Option<Ttl>,
         /// The secret that will remove it, as text.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
-        /// The secret's SHA-1, to keep the secret itself off the wire.
+        /// The secret's SHA-1, to keep the secret itself off the wire. Not that of no bytes.
+        #[cfg_attr(feature = "openapi", schema(
+            value_type = Option<String>,
+            pattern = "^(?!da39a3ee5e6b4b0d3255bfef95601890afd80709)[0-9a-fA-F]{40}$",
+        ))]
         pub secret_hash: Option<Digest>,
     }
 }

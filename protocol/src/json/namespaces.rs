@@ -17,9 +17,10 @@ request! {
         /// How long it stays without a refresh; 60 seconds if absent.
         pub ttl: Option<Ttl>,
         /// The secret that refreshes and leaves, as text; made up if absent.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
     }
 }

@@ -9,9 +9,10 @@ request! {
         /// What the others are shown of the member, up to 1 KiB; null if absent.
         pub state: Option<AnyJson>,
         /// The secret that makes the member's id, as text; made up if absent.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
     }
 }
@@ -24,9 +25,10 @@ request! {
         /// The one member who is to get it; everyone if absent.
         pub to: Option<MemberId>,
         /// The sender's secret, as text. Without one, the message is from nobody.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
     }
 }
@@ -37,9 +39,10 @@ request! {
         /// What the others are shown of the member, up to 1 KiB.
         pub state: AnyJson,
         /// The member's secret, as text.
+        #[cfg_attr(feature = "openapi", schema(min_length = 1))]
         pub secret: Option<String>,
         /// The secret, as base64.
-        #[cfg_attr(feature = "openapi", schema(format = Byte))]
+        #[cfg_attr(feature = "openapi", schema(format = Byte, min_length = 1))]
         pub secret_base64: Option<String>,
     }
 }
