@@ -14,6 +14,8 @@ pub(super) struct Log {
     /// A message is the time at which it was sent.
     pub sent: BTreeMap<u64, Sent>,
     pub visits: Vec<Visit>,
+    /// Each change of state: when it was asked for, and when it was known to be done.
+    pub changes: BTreeMap<Bytes, (u64, u64)>,
 }
 
 pub(super) struct Sent {
@@ -54,7 +56,8 @@ impl Log {
         }
         for (room, listed) in listed {
             let open = || self.visits.iter().filter(|visit| visit.room == *room && visit.is_open);
-            let mut truth = Vec::from_iter(open().filter_map(|visit| visit.own.clone()));
+            let mut truth =
+                Vec::from_iter(open().filter_map(|visit| self.true_state(visit, listed)));
             truth.sort_by_key(|member| member.id);
             let shown = open().map(|visit| {
                 visit
@@ -69,6 +72,16 @@ impl Log {
             }
         }
         broken
+    }
+
+    /// A stream's own state, unless the room shows one that another with its secret set meanwhile.
+    fn true_state(&self, visit: &Visit, listed: &[Presence]) -> Option<Presence> {
+        let own = visit.own.as_ref()?;
+        let asked = self.changes.get(&own.state).map_or(visit.asked, |(asked, _)| *asked);
+        let overlapped = |it: &&Presence| {
+            it.id == own.id && self.changes.get(&it.state).is_some_and(|(_, done)| *done > asked)
+        };
+        Some(listed.iter().find(overlapped).unwrap_or(own).clone())
     }
 
     fn acknowledged_at(&self, message: u64) -> Option<u64> {
@@ -135,7 +148,7 @@ fn each_broken_promise_is_noticed() {
         let own = Some(own.clone());
         let visits =
             vec![Visit { room, own, asked: 2, admitted: 3, heard, members, is_open: true }];
-        let log = Log { now: 50, is_over: true, sent, visits };
+        let log = Log { now: 50, is_over: true, sent, visits, ..Log::default() };
         log.broken_promises(&[(room, listed.to_vec())].into()).concat()
     };
     let [a, b, c] = [10, 20, 30].map(Message);

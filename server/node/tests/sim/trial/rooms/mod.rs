@@ -91,12 +91,16 @@ impl Party {
             for _ in 0..rng.random_range(1..12) {
                 sleep(Duration::from_millis(rng.random_range(0..8000))).await;
                 let Some(who) = who.filter(|_| !self.log.lock().is_over) else { continue };
-                let state = member(who, self.log.lock().tick());
+                let asked = self.log.lock().tick();
+                let state = member(who, asked);
+                self.log.lock().changes.insert(state.state.clone(), (asked, u64::MAX));
                 if rooms.set_state(room, state.clone()).await.is_err() {
                     // Its state is now unknown, and so is not worth checking.
                     return;
                 }
-                self.log.lock().visits[index].own = Some(state);
+                let log = &mut *self.log.lock();
+                log.changes.insert(state.state.clone(), (asked, log.now));
+                log.visits[index].own = Some(state);
             }
             if self.log.lock().is_over {
                 std::future::pending().await
