@@ -108,7 +108,12 @@ impl Detector {
     pub(crate) fn hear(&self, SwimPacket { packet }: &SwimPacket) {
         // SWIM would answer the echo of its own goodbye by joining again.
         if !self.has_said_goodbye.load(Ordering::Relaxed) {
-            self.drive(|swim, effects| swim.handle_data(&packet.0, effects));
+            self.drive(|swim, effects| {
+                swim.handle_data(&packet.0, &mut *effects)?;
+                // Once told to renew its identity, foca probes nobody until it next applies news. If
+                // none came, it would vouch for the dead for ever.
+                swim.apply_many(std::iter::empty(), false, effects)
+            });
         }
     }
 
