@@ -4,6 +4,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createServer } from "node:http";
+import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { buildSync } from "esbuild";
 import { chromium } from "playwright-core";
@@ -86,6 +87,10 @@ const reconnected = ask(alice, "reconnection");
 await ask(alice, "read", 0);
 process.kill(doomed.pid, "SIGKILL");
 await reconnected;
+// A frame that is sent to the dead node before it is missed may be lost, and PeerJS sends none again.
+for (const { admin } of nodes.filter((node) => node !== doomed)) {
+  while (!/^keyquay_members_up 2$/m.test(await (await fetch(`${admin}/metrics`)).text())) await setTimeout(20);
+}
 console.log(`data after the kill: ${await ask(bob, "echo", "alice", "again")}`);
 console.log(`media after the kill: ${await ask(alice, "call", bobsId)}`);
 

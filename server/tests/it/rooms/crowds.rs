@@ -84,10 +84,7 @@ async fn a_flood_is_charged_for_every_member_and_slows_only_its_sender() {
     for _ in 0..200 {
         crowd.start("POST", "/v1/enter-room/large", Value::Null).await;
     }
-    eventually("all are in", || async {
-        (node.get("/v1/rooms/large").await.ok()["members"].as_array()?.len() == 200).then_some(())
-    })
-    .await;
+    crowd.next_of(200).await;
     let mut ann = Guest::enter(&node, "small", "ann").await;
     let mut bob = Guest::enter(&node, "small", "bob").await;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_node::{Node, Slot, Store as _, Timestamp};
+use keyquay_node::{Node, NotReady, Slot, Store as _, Timestamp};
 use keyquay_protocol::json::{Census, CensusMember, NotRetired};
 
 use crate::world::World;
@@ -56,7 +56,7 @@ impl World {
     /// Whether a census taken after `since` gives a true reason for all that the ring lacks.
     pub(crate) fn has_accounted_for_losses(&self, since: Timestamp) -> bool {
         // The zone that is lost may be the whole ring, which leaves nobody to give an account.
-        if self.running().is_empty() {
+        if self.nodes().iter().all(|node| node.readiness() == Err(NotReady::Seeking)) {
             return true;
         }
         let mut censuses = self.nodes().into_iter().filter_map(|node| node.census());
