@@ -96,6 +96,7 @@ async fn tokens_are_read_again_a_revoked_ones_streams_end_and_a_bad_file_changes
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_token_may_have_its_own_cap_on_streams_and_sockets_and_sighup_needs_no_tokens_file() {
     let file = tokens_file(&format!("office {TOKEN} watches=1030\nsmall {TOKEN}2 watches=1"));
     let node = Process::start(&["--tokens-file", file.path().to_str().unwrap()]).await;

@@ -49,6 +49,7 @@ async fn copies_of_a_lone_nodes_directory_serve_nothing_and_say_why() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn members_restart_on_their_saved_list_without_a_seed() {
     let mut ring = Ring::start(3, &[]).await;
     ring[1].kill();

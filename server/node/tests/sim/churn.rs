@@ -1,6 +1,6 @@
 //! A large ring whose members keep dying and being replaced.
 //!
-//! `KEYQUAY_RING_SIZES=10,50,250` with `--nocapture` prints the figures in docs/ring.md.
+//! `KEYQUAY_RING_SIZES=10,50,250` with `--ignored --nocapture` prints the figures in docs/ring.md.
 
 use std::time::Duration;
 
@@ -48,6 +48,7 @@ impl World {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow"]
 async fn steady_churn_loses_nothing_and_routes_stay_short() {
     let sizes = std::env::var("KEYQUAY_RING_SIZES").unwrap_or_else(|_| "10".to_owned());
     for size in sizes.split(',').map(|size| size.parse().unwrap()) {

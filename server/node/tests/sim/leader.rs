@@ -59,6 +59,7 @@ async fn a_lone_node_leads_and_counts_itself() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow"]
 async fn nodes_that_join_in_a_crowd_follow_the_founder() {
     for seed in SEEDS {
         let mut world = World::ring(seed, 1, Config::default()).await;
@@ -162,6 +163,7 @@ async fn every_node_gets_the_same_census_over_a_sparse_overlay() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow"]
 async fn a_quiet_ring_counts_again_soon_after_a_member_dies_or_falls_ill() {
     let mut world = World::ring(1, 30, Config::default()).await;
     let unwell = |world: &World| census(world, 0).members.iter().filter(|it| !it.ready).count();

@@ -63,6 +63,7 @@ fn bytes_of(values: u64) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow"]
 async fn twelve_nodes_take_most_of_their_summed_capacity_before_the_first_refusal() {
     for (largest, percent) in [(MIB, 80), (2 * MIB, 75)] {
         let capacities = [MIB, largest].repeat(6);

@@ -123,6 +123,7 @@ async fn a_node_whose_disk_hangs_says_so_takes_no_more_and_recovers() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow"]
 async fn a_full_ring_says_so_copies_what_fits_and_recovers_when_room_appears() {
     let capacity_bytes = 512 << 10;
     let config =

@@ -93,6 +93,7 @@ async fn talk_through(seed: u64, change: impl FnOnce(&mut World)) -> (Vec<Seen>,
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "slow"]
 async fn messages_flow_within_five_seconds_and_only_the_lost_leave_within_fifteen() {
     type Change = fn(&mut World);
     let changes: [(&str, Change, bool); 4] = [

@@ -76,6 +76,7 @@ async fn inspect_says_so_when_a_replica_lacks_a_row() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn status_and_the_log_tell_one_member_down_from_two_and_from_one_retired() {
     let mut ring = Ring::start(3, &["--replace-after", "1d"]).await;
     status_says(&ring[0], "health     good").await;

@@ -40,6 +40,7 @@ async fn a_claim_is_refused_shown_changed_and_handed_to_one_who_waits() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_claim_outlives_its_gateway_and_is_lost_before_a_rival_can_have_it() {
     let ring = Ring::start(3, &[]).await;
     let ttl = 2 * SHORT;

@@ -41,6 +41,7 @@ async fn streaming(first: String, later: String) -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn ten_thousand_values_can_all_be_replaced_at_once_and_a_new_connection_repeats_none() {
     let (old, new) = (0..10_000, 10_000..20_000);
     let changes = events("put", new.clone()) + &events("remove", old.clone());

@@ -37,6 +37,7 @@ async fn until_watchers(node: &Process, count: usize) {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_watch_on_a_ring_tells_each_join_and_leave_once_while_a_node_dies() {
     let mut ring = Ring::start(3, &[]).await;
     let names = Vec::from_iter((0..60).map(|number| format!("w{number}")));

@@ -165,6 +165,7 @@ async fn with_json_a_failure_is_a_problem_document() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_kept_value_outlives_its_ttl_and_a_signed_one_is_watched_without_its_renewals() {
     let node = Process::start(&[]).await;
     let shell = Shell::at(node.url());

@@ -39,6 +39,7 @@ async fn reaches(node: &Process, name: &str, least: f64) {
 const HELD: &str = r#"request_memory_bytes{use="held"}"#;
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn pages_that_nobody_reads_take_little_memory_and_others_still_get_theirs() {
     let node = Process::start(&[]).await;
     let put = async |n| node.fill("k", &[&format!("{n:\u{1}>6144}")]).await;

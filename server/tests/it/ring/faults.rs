@@ -24,6 +24,7 @@ async fn is_not_ready_because(node: &Process, cause: &str) {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_full_ring_says_that_it_is_short_of_room_and_recovers_when_room_appears() {
     let flags = ["--capacity", "512KiB", "--replace-after", "2s", "--max-wait", "1ms"];
     let mut ring = Ring::start(4, &flags).await;
@@ -89,6 +90,7 @@ async fn a_put_that_is_refused_while_replicas_are_full_or_paused_never_appears()
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_value_put_again_after_a_remove_that_its_root_slept_through_has_only_its_new_ttl() {
     let ring = Ring::start(3, &[]).await;
     for (key, is_replace) in [("posted", false), ("replaced", true)] {

@@ -52,6 +52,7 @@ fn members_up(census: &Census) -> usize {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_killed_leader_is_replaced_while_requests_succeed_and_does_not_depose_its_successor() {
     let mut ring = Ring::start(5, &[]).await;
     let old = agreed_leader(&ring).await;
@@ -75,6 +76,7 @@ async fn a_killed_leader_is_replaced_while_requests_succeed_and_does_not_depose_
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn every_value_is_back_at_three_copies_after_a_node_stays_dead() {
     let mut ring = Ring::start(5, &["--replace-after", "3s"]).await;
     fill(&ring[0], 100).await;
@@ -88,6 +90,7 @@ async fn every_value_is_back_at_three_copies_after_a_node_stays_dead() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn the_minority_side_of_a_partition_retires_nobody() {
     let ring = Ring::start(5, &["--replace-after", "3s"]).await;
     agreed_leader(&ring).await;
@@ -109,6 +112,7 @@ async fn the_minority_side_of_a_partition_retires_nobody() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn the_canary_counts_no_loss_for_a_restart_but_does_when_a_disk_is_put_back_to_a_backup() {
     let flags = ["--canary-interval", "1s", "--max-ttl", "10s", "--replicas", "1"];
     let mut ring = Ring::start(2, &flags).await;

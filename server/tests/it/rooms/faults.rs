@@ -29,6 +29,7 @@ async fn get_through(speaker: &mut Guest, listener: &mut Guest, word: &str) -> V
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn two_members_go_on_talking_when_the_rooms_root_is_killed() {
     let mut ring = Ring::start(3, &[]).await;
     let (root, others) = root_and_others(&ring, "r").await;

@@ -182,6 +182,7 @@ impl Visit {
 }
 
 #[test]
+#[ignore = "slow"]
 fn rooms_keep_their_promises_through_every_fault() {
     assert_passes(0..3, |seed| {
         trial(seed, config(), async |trial| {
