@@ -1,6 +1,6 @@
 //! A large ring whose members keep dying and being replaced.
 //!
-//! `KEYQUAY_RING_SIZES=10,50,250` with `--ignored --nocapture` prints the figures in docs/ring.md.
+//! `KEYQUAY_RING_SIZES=10,50` with `--ignored --nocapture` prints the figures in docs/ring.md.
 
 use std::time::Duration;
 
