@@ -40,7 +40,7 @@ async fn only_a_trusted_proxy_may_say_whom_it_speaks_for() {
 async fn a_private_service_serves_only_the_holders_of_its_tokens() {
     let file = tokens_file(&format!("\u{feff}# who\r\nlab {TOKEN} 2\r\n"));
     let path = file.path().to_str().unwrap();
-    let node = Process::start(&["--tokens-file", path, "--require-token"]).await;
+    let mut node = Process::start(&["--tokens-file", path, "--require-token"]).await;
     let get = || node.request(Method::GET, "/v1/keys/colors");
     let ping = || node.request(Method::POST, "/").body(XMLRPC_PING);
 
@@ -54,7 +54,7 @@ async fn a_private_service_serves_only_the_holders_of_its_tokens() {
     ] {
         assert_eq!(Answer::to(served).await.status, 200);
     }
-    assert!(!node.log().contains(&TOKEN[1..]));
+    assert!(!node.whole_log().contains(&TOKEN[1..]));
 }
 
 #[tokio::test]
@@ -92,7 +92,8 @@ async fn tokens_are_read_again_a_revoked_ones_streams_end_and_a_bad_file_changes
     std::fs::write(&file, format!("lab {TOKEN}")).unwrap();
     assert!(reload().status.success());
     assert_eq!([status(TOKEN).await, status(&other).await], [200, 401]);
-    assert!(!node.log().contains(TOKEN) && !node.log().contains(&other));
+    let log = node.whole_log();
+    assert!(!log.contains(TOKEN) && !log.contains(&other));
 }
 
 #[tokio::test]

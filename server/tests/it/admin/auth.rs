@@ -22,7 +22,7 @@ async fn with_a_token_every_command_needs_it_and_nothing_that_only_watches_does(
         fs::write(home.path().join(name), bytes).unwrap();
         home.path().join(name).to_str().unwrap().to_owned()
     };
-    let node = start(&["--admin-token-file", &saved("token", TOKEN.as_bytes())]).await;
+    let mut node = start(&["--admin-token-file", &saved("token", TOKEN.as_bytes())]).await;
     for name in COMMANDS {
         for shown in ["", "Bearer ", &format!("Bearer {}", &TOKEN[1..]), TOKEN] {
             let answer = command(&node, name, ("authorization", shown)).await;
@@ -42,7 +42,7 @@ async fn with_a_token_every_command_needs_it_and_nothing_that_only_watches_does(
     }
     assert_eq!(node.get("/v1/keys/k").await.status, 451);
     let error = admin(&node, &["export", "--admin-token-file", TOKEN]).await.unwrap_err();
-    assert!(!error.contains(TOKEN) && !node.log().contains(TOKEN), "{error}");
+    assert!(!error.contains(TOKEN) && !node.whole_log().contains(TOKEN), "{error}");
 }
 
 #[tokio::test]

@@ -95,7 +95,8 @@ async fn behind_nginx_a_node_that_is_cut_off_empties_no_get_and_loses_no_put() {
         done.set(true);
     };
     join(join_all((0..8).map(client)), partition).await;
-    assert!(proxy.log().contains("503, 200"), "the cut-off node was never asked");
+    let was_asked = || async { proxy.log().contains("503, 200").then_some(()) };
+    eventually("the cut-off node has been asked", was_asked).await;
 
     nodes[1].kill();
     for key in stored.take() {

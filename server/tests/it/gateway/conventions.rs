@@ -149,14 +149,14 @@ async fn a_lone_node_describes_itself_and_its_caller() {
 #[tokio::test]
 async fn the_access_log_is_off_by_default_and_holds_no_secret() {
     for (flags, is_on) in [(&["--log-level", "debug"][..], false), (&["--access-log"], true)] {
-        let gateway = Process::start(flags).await;
+        let mut gateway = Process::start(flags).await;
         let body = json!({"value": "v", "secret": "hunter2"});
         gateway.post("/v1/keys/logged?access_token=hunter2", body).await.ok();
         let mut params = put_params("k", "v", 60);
         params[3] = dxr::Value::String("two\nlines".into());
         gateway.call("put", params).await.unwrap();
 
-        let log = gateway.log();
+        let log = gateway.whole_log();
         let has_line = |words: [&str; 3]| log.lines().any(|l| words.iter().all(|w| l.contains(w)));
         assert_eq!(has_line(["json", "ip=127.0.0.1", "/v1/keys/logged"]), is_on, "{log}");
         assert_eq!(has_line(["xmlrpc", "two", "lines"]), is_on, "{log}");

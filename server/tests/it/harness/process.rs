@@ -166,7 +166,13 @@ impl Process {
         self.home.path().join("keyquay-data")
     }
 
-    /// All that it has printed, in every run.
+    /// Stops it, and gives all that it had to print. Only this can show that a line is absent.
+    pub(crate) fn whole_log(&mut self) -> String {
+        self.terminate();
+        self.log()
+    }
+
+    /// What it has printed so far, in every run. A line can come later than the reply that it is about.
     pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.home.path().join("log")).unwrap()).into_owned()
     }

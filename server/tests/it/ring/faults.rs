@@ -43,7 +43,8 @@ async fn a_full_ring_says_that_it_is_short_of_room_and_recovers_when_room_appear
         census.members.len() == 3 && census.members.iter().any(|member| member.short_of_room)
     });
     assert!(census.await.under_replicated_ranges > 0);
-    assert!(ring.iter().any(|node| node.log().contains("the ring is short of room")));
+    let is_logged = || ring.iter().any(|node| node.log().contains("the ring is short of room"));
+    eventually("the leader warns", || async { is_logged().then_some(()) }).await;
 
     ring[2].kill();
     census_where(&ring[0], "it says why the second is not retired", |census| {
