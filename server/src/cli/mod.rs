@@ -7,6 +7,8 @@ mod init;
 mod salvage;
 mod serve;
 mod signals;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::ffi::OsString;
@@ -63,8 +65,9 @@ pub fn main() -> ExitCode {
 
 /// 2, as for a bad flag, tells a supervisor that starting again is no use.
 fn exit_status(error: &anyhow::Error) -> u8 {
-    let lacks_a_ring = matches!(error.downcast_ref(), Some(OpenError::NoRing(_)))
-        || matches!(error.downcast_ref(), Some(Stopped::NoRing(_)));
+    let lacks_a_ring =
+        matches!(error.downcast_ref(), Some(OpenError::NoRing(_) | OpenError::HasLeft))
+            || matches!(error.downcast_ref(), Some(Stopped::NoRing(_)));
     if lacks_a_ring || error.is::<BadSetting>() { 2 } else { 1 }
 }
 
@@ -134,26 +137,4 @@ fn in_one_line(error: &clap::Error) -> String {
     let parts = text.split("\n\n").take_while(|part| !is_usage(part));
     let parts = parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "));
     parts.collect::<Vec<_>>().join("; ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_commands_are_well_formed() {
-        Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn every_serve_flag_is_also_a_variable_and_is_in_the_manual() {
-        let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
-        let manual = std::fs::read_to_string(manual).unwrap();
-        for arg in Cli::command().find_subcommand("serve").unwrap().get_arguments() {
-            let flag = arg.get_long().unwrap();
-            let variable = format!("KEYQUAY_{}", flag.to_uppercase().replace('-', "_"));
-            assert_eq!(arg.get_env().unwrap(), variable.as_str());
-            assert!(manual.contains(&format!("| `--{flag}")), "--{flag} is not in the manual");
-        }
-    }
 }

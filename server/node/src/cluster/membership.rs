@@ -44,6 +44,9 @@ impl Membership {
         if me.stage.is_outside() && config.peer_address.is_some() && !names_another {
             return Err(NoRing.into());
         }
+        if me.stage == Stage::Gone && !config.may_rejoin {
+            return Err(OpenError::HasLeft);
+        }
         let membership = Self {
             id,
             identity: saved.identity,

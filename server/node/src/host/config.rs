@@ -37,6 +37,8 @@ pub struct Config {
     pub seeds: Vec<String>,
     /// Whether it may found a ring with seeds that are all empty. Not after it has lost its data.
     pub may_found: bool,
+    /// Whether it may start again after it has left its ring, and so join anew.
+    pub may_rejoin: bool,
     /// The memory for the events of rooms that wait for slow readers.
     pub room_backlog_bytes: usize,
     /// The kinds of row that it knows. A simulation gives fewer, to play an earlier release.
@@ -60,6 +62,7 @@ impl Default for Config {
             peer_address: None,
             seeds: Vec::new(),
             may_found: true,
+            may_rejoin: false,
             room_backlog_bytes: 48 << 20,
             row_kinds: RowKinds::ALL,
         }

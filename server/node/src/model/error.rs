@@ -159,6 +159,9 @@ pub enum OpenError {
     /// An empty node has a peer port and nobody to join.
     #[error(transparent)]
     NoRing(#[from] NoRing),
+    /// A supervisor or a reboot must not undo what the operator asked for.
+    #[error("this node has left its ring. To have it join again, start it once with --rejoin")]
+    HasLeft,
     /// A ring is founded once.
     #[error("it already belongs to a ring; start its node with `keyquay serve`")]
     AlreadyFounded,

@@ -193,6 +193,11 @@ struct RingArgs {
     #[arg(value_parser = |text: &str| List::parse(text, values::seed))]
     join: Vec<List<HostPort>>,
 
+    /// Join the ring again after `keyquay admin leave`. Without this, a node that has left does not
+    /// start
+    #[arg(long, env = "KEYQUAY_REJOIN", value_parser = Trimmed(BoolishValueParser::new()))]
+    rejoin: bool,
+
     /// The ring's secret, of 32 characters or more; or set KEYQUAY_CLUSTER_SECRET to the secret
     #[arg(long, env = "KEYQUAY_CLUSTER_SECRET_FILE", value_name = "FILE")]
     #[arg(value_parser = Trimmed(PathBufValueParser::new()))]
@@ -291,6 +296,7 @@ impl Args {
                 max_ttl: storage.max_ttl,
                 burst_bytes: clients.burst,
                 max_wait: clients.max_wait,
+                may_rejoin: ring.rejoin,
                 replicas: ring.replicas,
                 zone: ring.zone.clone().unwrap_or_default(),
                 replace_after: ring.replace_after,
@@ -328,6 +334,7 @@ impl RingArgs {
             (self.cluster_secret_file.as_deref(), self.other_cluster_secret_file.as_deref());
         let Some(listen) = self.peer_listen.clone() else {
             ensure!(join.is_empty(), "--join needs --peer-listen");
+            ensure!(!self.rejoin, "--rejoin needs --peer-listen");
             ensure!(advertise.is_none(), "--advertise needs --peer-listen");
             ensure!(
                 file.or(other_file).is_none() && !SECRET_VARIABLES.iter().any(variables::is_set),

@@ -72,7 +72,7 @@ async fn records_are_blocked_by_their_hash_or_their_signer() {
 }
 
 #[tokio::test]
-async fn leave_returns_once_the_only_copies_are_handed_over_and_the_node_exits() {
+async fn leave_hands_over_the_only_copies_and_the_node_stays_out_until_told_to_rejoin() {
     let mut ring = Ring::start(2, &["--replicas", "1"]).await;
     fill(&ring[0]).await;
     let records = async |node: &Process| node.status().await.unwrap()["records"].as_u64();
@@ -82,10 +82,21 @@ async fn leave_returns_once_the_only_copies_are_handed_over_and_the_node_exits()
     assert_eq!(records(&ring[1 - leaver]).await, Some(KEYS as u64));
     assert!(ring[leaver].wait().success());
 
+    ring[leaver].spawn();
+    assert_eq!(ring[leaver].wait().code(), Some(2));
+    assert!(ring[leaver].log().contains("start it once with --rejoin"));
+
     let last = &ring[1 - leaver];
     census(last, 1, 1).await;
     assert!(admin(last, &["leave"]).await.unwrap_err().contains("nobody to hand"));
     assert_eq!(last.values("0").await, ["kept"]);
+
+    for may_rejoin in ["true", "false"] {
+        ring[leaver].command().env("KEYQUAY_REJOIN", may_rejoin);
+        ring[leaver].spawn();
+        ring.whole().await;
+    }
+    assert_eq!(ring[leaver].values("0").await, ["kept"]);
 }
 
 #[tokio::test]

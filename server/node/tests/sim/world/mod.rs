@@ -108,6 +108,8 @@ impl World {
             peer_address: Some(address(host)),
             public_url: format!("http://host{host}"),
             seeds: seeds.iter().copied().map(address).collect(),
+            // A storm restarts whatever it has stopped, even in the last moment of leaving.
+            may_rejoin: true,
             row_kinds: if is_upgraded { RowKinds::ALL } else { self.config.row_kinds },
             ..self.config.clone()
         };
