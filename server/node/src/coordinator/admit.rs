@@ -1,5 +1,7 @@
 //! Finding a root to admit and stamp a write. Nothing is written here, so every refusal is clean.
 
+use std::time::Duration;
+
 use keyquay_protocol::Key;
 
 use super::Coordinator;
@@ -7,6 +9,9 @@ use crate::cluster::Reach;
 use crate::model::{Consistency, Error, ROW_OVERHEAD_BYTES, Row, Timestamp};
 use crate::placement::{Member, Seat};
 use crate::wire::{AdmitReply, AdmitRequest, Retention};
+
+/// A root that keeps a call waiting is pinged, and so is heard more often than this.
+const HEARD_WITHIN: Duration = Duration::from_secs(1);
 
 /// A root's leave to write.
 pub(crate) struct Grant {
@@ -115,10 +120,28 @@ impl Coordinator {
         }
     }
 
-    async fn ask_roots(&self, request: &AdmitRequest) -> AdmitReply {
-        let mut seats = self.peers.view().replicas(request.id.key).seats;
+    /// Why an admission has taken over a second: it waits for room, or the root does not answer.
+    pub(crate) fn reason_for_delay(&self, key: Key) -> Error {
+        let is_heard = |Seat { member, .. }: &Seat| {
+            member.id == self.peers.id()
+                || self.peers.link(member).last_reply.is_some_and(|at| at.elapsed() < HEARD_WITHIN)
+        };
+        if self.roots(key).first().is_some_and(is_heard) {
+            Error::OverCapacity { retry_after: Error::RETRY_WHEN_FULL }
+        } else {
+            Error::Unavailable
+        }
+    }
+
+    /// The key's replicas, in the order in which to ask them for admission.
+    fn roots(&self, key: Key) -> Vec<Seat> {
+        let mut seats = self.peers.view().replicas(key).seats;
         seats.sort_by_key(|seat| self.peers.link(&seat.member).reach);
-        for seat in &seats {
+        seats
+    }
+
+    async fn ask_roots(&self, request: &AdmitRequest) -> AdmitReply {
+        for seat in &self.roots(request.id.key) {
             match self.ask_root(&seat.member, request).await {
                 AdmitReply::Unfit => {}
                 reply => return reply,

@@ -30,7 +30,7 @@ impl Service {
         let life = LIFE.min(self.max_ttl.as_duration());
         let bytes = packet.payload().len();
         let admission = self.admit(caller, id, bytes, Retention::For(life), Timestamp::ZERO);
-        let too_late = |_| Error::OverCapacity { retry_after: Error::RETRY_WHEN_FULL };
+        let too_late = |_| self.coordinator.reason_for_delay(id.key);
         let grant = timeout(MAX_WAIT, admission).await.map_err(too_late)??;
 
         let row = Row::pkarr(packet.clone(), grant.stamp, grant.now + life).over(seen);

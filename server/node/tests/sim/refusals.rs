@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use ed25519_dalek::{Signer as _, SigningKey};
 use keyquay_node::{Config, Error, NotReady, RouteMode};
 use keyquay_protocol::json::{Census, NotRetired};
+use keyquay_protocol::pkarr::Packet;
+use keyquay_protocol::{PublicKey, Value};
 use tokio::time::{Instant, sleep};
 
 use crate::world::{World, caller, put, remove, values};
@@ -167,4 +170,25 @@ async fn a_full_ring_says_so_copies_what_fits_and_recovers_when_room_appears() {
             && (3 * lasting..=3 * 225).contains(&world.copies())
     };
     world.until("three copies of what is left", 1000, has_recovered).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pkarr_put_whose_root_does_not_answer_is_not_told_that_the_ring_is_full() {
+    let signer = SigningKey::from_bytes(&[1; 32]);
+    let payload = [&signer.sign(b"3:seqi1e1:v0:").to_bytes()[..], &1_u64.to_be_bytes()].concat();
+    let public_key = PublicKey::from_bytes(signer.verifying_key().to_bytes());
+    let packet = Packet::new(public_key, Value::new(payload).unwrap()).unwrap();
+
+    let world = World::ring(1, 3, Config::default()).await;
+    let root = root_of(&world, &Packet::key_of(public_key).to_string()).await;
+    let (node, caller) = (world.node((root + 1) % 3), caller());
+    // So far apart that pkarr's patience ends before the gateway would give the root up.
+    world.network.conditions.lock().lag.extend((0..3).map(|it| (it, Duration::from_millis(100))));
+    sleep(Duration::from_secs(60)).await;
+    let (outcome, ()) = tokio::join!(node.put_pkarr(&caller, packet), async {
+        // Between the put's read and its admission.
+        sleep(Duration::from_millis(300)).await;
+        world.process(root).unwrap().set_paused(true);
+    });
+    assert_eq!(outcome, Err(Error::Unavailable));
 }
