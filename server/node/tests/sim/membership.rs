@@ -160,3 +160,20 @@ async fn a_node_that_once_had_a_fellow_needs_no_seed_to_restart() {
         world.crash(1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_was_taken_for_dead_still_notices_the_death_of_its_last_peer() {
+    for delay_ms in [10, 30, 100, 300] {
+        let mut world = World::ring(delay_ms, 2, Config::default()).await;
+        let sleeper = world.process(0).unwrap();
+        sleeper.set_paused(true);
+        world.until("it counts as down", 30, |world| world.node(1).status().members == 1).await;
+        // It learns of that as it wakes, and gives its failure detector a new identity.
+        sleeper.set_paused(false);
+        sleep(Duration::from_millis(delay_ms)).await;
+        world.crash(1);
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!(sleeper.node.status().members, 1);
+        assert!(sleeper.node.readiness().is_err());
+    }
+}

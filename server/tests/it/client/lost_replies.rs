@@ -92,3 +92,21 @@ async fn a_remove_that_was_sent_twice_does_not_say_that_nothing_was_removed() {
     assert!(said.contains("may have removed it") && !said.contains("nothing"), "{said}");
     assert!(node.values("k").await.is_empty());
 }
+
+#[tokio::test]
+async fn a_release_that_arrives_late_does_not_end_the_same_clients_next_claim() {
+    let node = Process::start(&[]).await;
+    let (gateway, (sent, requests)) = (Api::clone(&node), std::sync::mpsc::channel());
+    let forward = async move |method: Method, uri: Uri, body: String| {
+        sent.send((uri.to_string(), body.clone())).ok();
+        Answer::to(gateway.request(method, &uri.to_string()).body(body)).await.text
+    };
+    let client = without_retries(&[&impostor(Router::new().fallback(forward)).await]);
+    client.claim("job", "first", TTL).await.unwrap().release().await.unwrap();
+    let (path, body) = requests.try_iter().last().unwrap();
+
+    let claim = client.claim("job", "second", TTL).await.unwrap();
+    let late = Answer::to(node.request(Method::POST, &path).body(body)).await;
+    assert_eq!(late.ok()["released"], false);
+    assert_eq!(node.get("/v1/claims/job").await.ok()["fence"], claim.fence());
+}
