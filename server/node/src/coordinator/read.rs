@@ -38,6 +38,12 @@ enum Reader<'a> {
     Remover(&'a BTreeMap<RowId, Timestamp>),
 }
 
+impl Reader<'_> {
+    fn needs(self, row: &Row) -> bool {
+        !matches!(self, Self::Remover(stamps) if stamps.get(&row.id()) >= Some(&row.stamp))
+    }
+}
+
 impl Coordinator {
     pub(crate) async fn read(
         &self,
@@ -69,8 +75,8 @@ impl Coordinator {
         self.read_while_removing(key, selection, consistency, &BTreeMap::new()).await
     }
 
-    /// The same, while the puts up to some `stamps` are being removed. It may list those or not, and
-    /// spends no round trip on finding out.
+    /// The same, while the puts up to some `stamps` are being removed. It leaves those out, and
+    /// spends no round trip on them.
     pub(crate) async fn read_while_removing(
         &self,
         key: Key,
@@ -78,8 +84,10 @@ impl Coordinator {
         consistency: Consistency,
         stamps: &BTreeMap<RowId, Timestamp>,
     ) -> Result<Read, Error> {
-        let consistency = consistency.for_writing();
-        self.read_for(key, selection, consistency, Reader::Remover(stamps)).await?.unless_blocked()
+        let reader = Reader::Remover(stamps);
+        let mut read = self.read_for(key, selection, consistency.for_writing(), reader).await?;
+        read.rows.retain(|row| reader.needs(row));
+        read.unless_blocked()
     }
 
     /// One row, live or not, and whether the read was degraded.
@@ -164,9 +172,7 @@ impl Coordinator {
         }
         let (mut rows, mut disputed): (Vec<Row>, Vec<Row>) =
             merged.into_values().partition(|row| agreeing.get(&row.id()) == Some(&listings.len()));
-        if let Reader::Remover(stamps) = reader {
-            disputed.retain(|row| stamps.get(&row.id()) < Some(&row.stamp));
-        }
+        disputed.retain(|row| reader.needs(row));
 
         let mut degraded = result.degraded;
         if !disputed.is_empty() {

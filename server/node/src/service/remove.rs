@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{Either, maybe_done, select};
+use futures_util::future::{Either, OptionFuture, maybe_done, select};
 use keyquay_protocol::{Digest, Key, Ttl};
 
 use super::{Caller, Service};
@@ -40,10 +40,11 @@ impl Service {
         let Remove { key, value_hash, secret_hash, block_for } = remove;
         let id = RowId { key, entry: EntryId::Plain { secret_hash, value_hash } };
         // The root is asked for a stamp during the read, which saves a round trip if it will do.
+        // It seldom does for an `rm`, whose block must be paid for if it outlasts the value.
         let selection = Selection::row(id.entry);
         let read = pin!(self.coordinator.read_to_remove(key, &selection, caller.consistency));
-        let early = self.admit(caller, id, 0, Retention::Unchanged, Timestamp::ZERO);
-        let mut early = pin!(maybe_done(early));
+        let ask_early = || self.admit(caller, id, 0, Retention::Unchanged, Timestamp::ZERO);
+        let mut early = pin!(maybe_done(OptionFuture::from(block_for.is_none().then(ask_early))));
         let Read { mut rows, degraded, .. } = match select(read, &mut early).await {
             Either::Left((read, _)) => read?,
             Either::Right(((), read)) => read.await?,
@@ -69,8 +70,10 @@ impl Service {
         };
         let grant = if keep_for.is_none() {
             early.as_mut().await;
-            let grant = early.take_output().expect("it has been waited for")?;
-            if grant.stamp > above { grant } else { admit(None).await? }
+            match early.take_output().flatten().transpose()? {
+                Some(grant) if grant.stamp > above => grant,
+                _ => admit(None).await?,
+            }
         } else {
             match admit(keep_for).await {
                 Err(Error::OverCapacity { .. }) if removed && block_for.is_none() => {

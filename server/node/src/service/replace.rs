@@ -64,9 +64,9 @@ impl Service {
                 .coordinator
                 .read_while_removing(key, &selection, caller.consistency, known)
                 .await?;
-            let is_new = |row: &Row| row.id() != rank.1 && known.get(&row.id()) < Some(&row.stamp);
+            let rivals = rows.into_iter().filter(|row| row.id() != own.id());
             let (earlier, later): (Vec<Row>, Vec<Row>) =
-                rows.into_iter().filter(is_new).partition(|row| (row.stamp, row.id()) < rank);
+                rivals.partition(|row| (row.stamp, row.id()) < rank);
             let is_uncounted =
                 |row: &&Row| row.is_live(self.now()) && !known.contains_key(&row.id());
             stored.replaced += earlier.iter().filter(is_uncounted).count();
