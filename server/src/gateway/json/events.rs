@@ -4,10 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::response::sse::{self, KeepAlive, Sse};
+use axum::body::Body;
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt as _, stream};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::openapi::Shape;
 use super::reply::Reply;
@@ -15,8 +18,10 @@ use crate::gateway::failure::Failure;
 use crate::gateway::session::{Cost, Session};
 use crate::scheduler::BYTES_PER_UNIT;
 
+pub(super) const CONTENT_TYPE: &str = "text/event-stream";
+
 /// Well inside the minute after which proxies give up on a silent reply.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(15);
+const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// Where a stream's events come from.
 pub(super) trait Source: Send + 'static {
@@ -47,11 +52,9 @@ impl Named {
     pub(super) fn weighing(self, bytes: usize) -> Self {
         Self { bytes, ..self }
     }
-}
 
-impl From<Named> for sse::Event {
-    fn from(Named { name, data, .. }: Named) -> Self {
-        Self::default().event(name).data(data)
+    fn spell(&self) -> Bytes {
+        ["event: ", self.name, "\ndata: ", &self.data, "\n\n"].concat().into()
     }
 }
 
@@ -69,20 +72,16 @@ impl<S: Source> Events<S> {
         Self { source: Some(source), session, unpaid_bytes: 0 }
     }
 
-    async fn next(&mut self) -> Option<sse::Event> {
+    async fn next(&mut self) -> Option<Bytes> {
         let failure = match self.source.as_mut()?.next(&self.session).await.transpose()? {
             Ok(event) => match self.pay_for(&event).await {
-                Ok(()) => return Some(event.into()),
+                Ok(()) => return Some(event.spell()),
                 Err(failure) => failure,
             },
             Err(failure) => failure,
         };
         self.source = None;
-        let event = sse::Event::from(Named::new("error", &failure.problem));
-        Some(match failure.retry_after_secs() {
-            Some(seconds) => event.retry(Duration::from_secs(seconds)),
-            None => event,
-        })
+        Some(spell_failure(&failure))
     }
 
     /// Now and then, waits for a turn.
@@ -99,7 +98,7 @@ impl<S: Source> Events<S> {
 }
 
 impl<S: Source> Reply for Events<S> {
-    const CONTENT_TYPE: &'static str = "text/event-stream";
+    const CONTENT_TYPE: &'static str = CONTENT_TYPE;
 
     fn shape() -> Shape {
         Shape::events(S::kinds())
@@ -108,11 +107,34 @@ impl<S: Source> Reply for Events<S> {
 
 impl<S: Source> IntoResponse for Events<S> {
     fn into_response(self) -> Response {
-        let events = stream::unfold(self, |mut events| async move {
-            Some((Ok::<_, Infallible>(events.next().await?), events))
-        });
-        let events = Sse::new(events).keep_alive(KeepAlive::new().interval(HEARTBEAT));
-        // nginx would otherwise hold events back until its buffer is full.
-        ([("x-accel-buffering", "no")], events).into_response()
+        let is_on_a_socket = self.session.is_on_a_socket();
+        let events =
+            stream::unfold(self, |mut events| async move { Some((events.next().await?, events)) });
+        respond(events, is_on_a_socket)
     }
+}
+
+/// The reply that carries `events`, each of which is spelled already.
+pub(super) fn respond(
+    events: impl Stream<Item = Bytes> + Send + 'static,
+    is_on_a_socket: bool,
+) -> Response {
+    let pieces = stream::unfold(Box::pin(events), move |mut events| async move {
+        // A socket has its pings in place of a heartbeat.
+        let piece = match is_on_a_socket {
+            true => events.next().await,
+            false => timeout(HEARTBEAT, events.next()).await.unwrap_or(Some(":\n\n".into())),
+        };
+        Some((Ok::<_, Infallible>(piece?), events))
+    });
+    // nginx would otherwise hold events back until its buffer is full.
+    let headers = [(header::CONTENT_TYPE.as_str(), CONTENT_TYPE), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(pieces)).into_response()
+}
+
+/// The `error` event, with which a stream ends.
+pub(super) fn spell_failure(failure: &Failure) -> Bytes {
+    let problem = serde_json::to_string(&failure.problem).expect("a problem is plain data");
+    let retry = failure.retry_after_secs().map(|seconds| format!("retry: {seconds}000\n"));
+    format!("event: error\ndata: {problem}\n{}\n", retry.unwrap_or_default()).into()
 }

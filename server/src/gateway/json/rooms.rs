@@ -1,22 +1,18 @@
 //! Rooms: entering, watching, listing, messages and state.
 
-use std::convert::Infallible;
 use std::fmt::Write as _;
 
-use axum::body::Body;
-use axum::http::{Method, header};
+use axum::http::Method;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{StreamExt as _, stream};
 use keyquay_node::{Presence, RoomEvent, RoomId, RoomProtocol};
 use keyquay_protocol::json::{self, DoneReply, EnterRequest, RoomReply, SendRequest, StateRequest};
 use keyquay_protocol::{AnyJson, ErrorCode, MemberId, Secret};
-use tokio::time::timeout;
 
-use super::events::HEARTBEAT;
 use super::openapi::Shape;
 use super::reply::{Reply, Written};
-use super::{Call, Json, Route, body};
+use super::{Call, Json, Route, body, events};
 use crate::gateway::failure::Failure;
 use crate::gateway::rooms::Seat;
 use crate::gateway::session::Cost;
@@ -120,8 +116,7 @@ fn presence(room: RoomId, secret: &Secret, state: AnyJson) -> Result<Presence, F
 struct Events {
     ready: Bytes,
     seat: Seat,
-    /// A socket has its pings instead.
-    has_heartbeat: bool,
+    is_on_a_socket: bool,
 }
 
 impl Events {
@@ -130,13 +125,13 @@ impl Events {
         let (seat, members) = call.session.enter_room(room(call), member, false).await?;
         let mut ready = format!("event: ready\ndata: {{{fields}");
         spell_members(&mut ready, &members);
-        let has_heartbeat = !call.session.is_on_a_socket();
-        Ok(Self { ready: (ready + "}\n\n").into(), seat, has_heartbeat })
+        let is_on_a_socket = call.session.is_on_a_socket();
+        Ok(Self { ready: (ready + "}\n\n").into(), seat, is_on_a_socket })
     }
 }
 
 impl Reply for Events {
-    const CONTENT_TYPE: &'static str = "text/event-stream";
+    const CONTENT_TYPE: &'static str = events::CONTENT_TYPE;
 
     fn shape() -> Shape {
         Shape::events(vec![
@@ -152,24 +147,15 @@ impl Reply for Events {
 
 impl IntoResponse for Events {
     fn into_response(self) -> Response {
-        let Self { ready, seat, has_heartbeat } = self;
-        let rest = stream::unfold(Some(seat), move |seat| async move {
+        let Self { ready, seat, is_on_a_socket } = self;
+        let rest = stream::unfold(Some(seat), |seat| async move {
             let mut seat = seat?;
-            let next = match has_heartbeat {
-                true => timeout(HEARTBEAT, seat.next()).await.ok(),
-                false => Some(seat.next().await),
-            };
-            Some(match next {
-                Some(Ok(delivery)) => (delivery.encoded(spell).clone(), Some(seat)),
-                Some(Err(failure)) => (spell_failure(&failure), None),
-                None => (Bytes::from_static(b":\n\n"), Some(seat)),
+            Some(match seat.next().await {
+                Ok(delivery) => (delivery.encoded(spell).clone(), Some(seat)),
+                Err(failure) => (events::spell_failure(&failure), None),
             })
         });
-        let events = stream::iter([ready]).chain(rest).map(Ok::<_, Infallible>);
-        // nginx would otherwise hold events back until its buffer is full.
-        let headers =
-            [(header::CONTENT_TYPE.as_str(), Self::CONTENT_TYPE), ("x-accel-buffering", "no")];
-        (headers, Body::from_stream(events)).into_response()
+        events::respond(stream::iter([ready]).chain(rest), is_on_a_socket)
     }
 }
 
@@ -194,12 +180,6 @@ fn spell(event: &RoomEvent) -> Bytes {
     }
     .expect("a String takes any text");
     (text + "\n\n").into()
-}
-
-fn spell_failure(failure: &Failure) -> Bytes {
-    let problem = serde_json::to_string(&failure.problem).expect("a problem is plain data");
-    let retry = failure.retry_after_secs().map(|seconds| format!("retry: {seconds}000\n"));
-    format!("event: error\ndata: {problem}\n{}\n", retry.unwrap_or_default()).into()
 }
 
 fn spell_members(text: &mut String, members: &[Presence]) {
