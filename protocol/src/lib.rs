@@ -49,5 +49,8 @@ pub const MAX_PAGE_ENTRIES: usize = 1000;
 /// A page ends early once it holds this many bytes of values.
 pub const MAX_PAGE_BYTES: usize = 256 * 1024;
 
+/// The most members after the responsible one that a lookup may ask a gateway for.
+pub const MAX_SUCCESSORS: u8 = 16;
+
 /// The longest that a get may wait for a change.
 pub const MAX_WAIT: std::time::Duration = std::time::Duration::from_secs(55);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::iter;
 
-use keyquay_protocol::Key;
+use keyquay_protocol::{Key, json};
 
 use crate::geometry::{self, FIRST_KEY};
 use crate::survey::Survey;
@@ -21,6 +21,15 @@ pub struct Lookup {
     pub gets: usize,
     /// The table could not vouch for all that was read, so a member may have been missed.
     pub degraded: bool,
+}
+
+#[doc(hidden)]
+impl From<Lookup> for json::LookupReply {
+    fn from(Lookup { member, successors, gets, degraded }: Lookup) -> Self {
+        let json::Member { id, address, ttl } = member.into();
+        let successors = successors.into_iter().map(Into::into).collect();
+        Self { id, address, ttl, successors, gets, degraded }
+    }
 }
 
 impl Lookup {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyquay_protocol::{Address, Digest, Key, Value};
+use keyquay_protocol::{Address, Digest, Key, Value, json};
 
 use crate::roster::Claim;
 
@@ -18,6 +18,13 @@ pub struct Member {
     pub address: Address,
     /// How much longer it stays, at least, if it never refreshes again.
     pub ttl: Duration,
+}
+
+#[doc(hidden)]
+impl From<Member> for json::Member {
+    fn from(Member { id, address, ttl }: Member) -> Self {
+        Self { id, address, ttl: ttl.as_secs().try_into().unwrap_or(u32::MAX) }
+    }
 }
 
 /// Who joins or leaves: an address, under one id.

@@ -9,6 +9,7 @@
 mod access;
 mod admin;
 mod cli;
+mod consistency;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;

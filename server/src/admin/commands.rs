@@ -16,7 +16,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::Admin;
-use super::wire::{Block, Done, Forget, Inspect, Leaving, Level, Listed, Top, write_line};
+use super::wire::{Block, Done, Forget, Inspect, Leaving, Listed, Top, write_line};
+use crate::consistency::Level;
 use crate::gateway::{Failure, json_response};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);

@@ -1,5 +1,5 @@
 //! What `keyquay admin` and the admin listener say to each other. Every command is a post,
-//! and one that reads or writes rows may name its [`Level`] in the query, as `consistency`.
+//! and one that reads or writes rows may name its `consistency` in the query.
 
 use keyquay_node::Usage;
 use keyquay_protocol::Key;
@@ -36,14 +36,6 @@ pub(crate) const FORMAT: u32 = 1;
 
 /// The most that one request may import.
 pub(crate) const MAX_BATCH_BYTES: usize = 1 << 20;
-
-/// What to do without a majority of a key's replicas.
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Level {
-    Quorum,
-    Available,
-    One,
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,7 +1,8 @@
 //! `keyquay init`: founds a ring, on purpose and once.
 
-use std::io::{self, Write as _};
 use std::path::PathBuf;
+
+use super::client::output::report;
 
 /// Found a new ring: prepare the data directory of its first node, which the others then join
 #[derive(clap::Args)]
@@ -13,5 +14,5 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let id = crate::server::found_ring(&args.data_dir)?;
-    Ok(writeln!(io::stdout(), "founded a ring in {:?}, as member {id}", args.data_dir)?)
+    Ok(report(format!("founded a ring in {:?}, as member {id}\n", args.data_dir).as_bytes())?)
 }

@@ -1,10 +1,11 @@
 //! `keyquay salvage`: makes a sound data directory of what can be read in a damaged one.
 
-use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use keyquay_node::{MemoryStore, Node, Store as _, SystemClock};
+
+use super::client::output::report;
 
 /// Copy what can be read of a damaged data directory into a new one, for a node on its own
 #[derive(clap::Args)]
@@ -33,10 +34,9 @@ pub(super) fn run(Args { data_dir, into }: &Args) -> anyhow::Result<()> {
         Some(expected) => format!("there were {expected}, and some may be missing or out of date"),
         None => "there is no record of how many there were".to_owned(),
     };
-    let mut out = io::stdout();
-    writeln!(out, "recovered {} rows into {into:?}; {missing}", salvaged.rows)?;
+    let mut text = format!("recovered {} rows into {into:?}; {missing}\n", salvaged.rows);
     if !salvaged.is_whole {
-        writeln!(out, "a value that was removed, or a key that was blocked, may be served again")?;
+        text += "a value that was removed, or a key that was blocked, may be served again\n";
     }
-    Ok(())
+    Ok(report(text.as_bytes())?)
 }

@@ -15,8 +15,9 @@ use serde::de::DeserializeOwned;
 use tokio_util::codec::{Decoder as _, LinesCodec};
 
 use crate::admin::AdminToken;
-use crate::admin::wire::{COMMAND_HEADER, Level};
+use crate::admin::wire::COMMAND_HEADER;
 use crate::cli::serve::public_url;
+use crate::consistency::Level;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -19,7 +19,8 @@ use self::client::{AdminClient, Lines};
 use super::client::output::{describe, is_closed_pipe, warn_if_degraded};
 use crate::access::parse_network;
 use crate::admin::AdminToken;
-use crate::admin::wire::{self, Block, Done, Forget, Leaving, Level, SetBan};
+use crate::admin::wire::{self, Block, Done, Forget, Leaving, SetBan};
+use crate::consistency::Level;
 use crate::gateway::peerjs::{self, Space};
 use crate::gateway::{pkarr, y_webrtc};
 
@@ -172,8 +173,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let admin = admin.context("say which node to ask, with --admin URL or KEYQUAY_ADMIN")?;
     let token = admin_token_file.as_deref().map(AdminToken::load).transpose()?;
     let client = AdminClient::new(&admin, token, consistency)?;
-    let is_report =
-        matches!(command, Command::Blocks | Command::Bans | Command::Inspect(_) | Command::Top);
+    // A backup that is cut short has failed. Any other command has done its work before it prints.
+    let is_export = matches!(command, Command::Export { .. });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
@@ -198,7 +199,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     runtime.shutdown_background();
     // An error may quote a line of the input.
     match outcome {
-        Err(error) if is_report && is_closed_pipe(&error) => Ok(()),
+        Err(error) if !is_export && is_closed_pipe(&error) => Ok(()),
         outcome => outcome.map_err(|error| anyhow!(describe(error))),
     }
 }

@@ -27,7 +27,7 @@ use keyquay_protocol::parse_duration;
 
 pub(super) use self::child::Exit;
 use self::output::Output;
-use crate::admin::wire::Level;
+use crate::consistency::Level;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

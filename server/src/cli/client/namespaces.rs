@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use keyquay_client::{Client, ErrorCode, Key, MemberEvent, Problem};
-use keyquay_protocol::{json, parse_duration};
+use keyquay_protocol::{MAX_SUCCESSORS, json, parse_duration};
 
 use super::problem::Unmet;
 use super::secret::SecretArgs;
 use super::watch::{print_each, print_event, print_ready};
 use super::{Action, Output, output, parse_key};
-use crate::gateway::namespaces::{MAX_SUCCESSORS, lookup_reply, member_reply};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Leave {
@@ -68,7 +67,7 @@ impl Action for Lookup {
             .ok_or_else(|| Problem::new(ErrorCode::EmptyNamespace, "the namespace is empty"))?;
         output::warn_if_degraded(found.degraded);
         if output.is_json {
-            return Ok(output::json(&lookup_reply(found))?);
+            return Ok(output::json(&json::LookupReply::from(found))?);
         }
         Ok(found.in_order().try_for_each(|member| output::line(member.address.as_str()))?)
     }
@@ -93,8 +92,8 @@ impl Action for Members {
             (client.namespace(&self.namespace)?, None, false);
         loop {
             let page = namespace.members_page(cursor.as_ref()).await?;
-            for member in page.members {
-                output.show(format!("{} {}", member.id, member.address), &member_reply(member))?;
+            for member in page.members.into_iter().map(json::Member::from) {
+                output.show(format!("{} {}", member.id, member.address), &member)?;
             }
             (cursor, degraded) = (page.cursor, degraded || page.degraded);
             if cursor.is_none() {

@@ -5,7 +5,7 @@ use keyquay_protocol::json::{
     JoinReply, JoinRequest, LeaveRequest, LookupReply, MembersReply, RemoveReply, secret_from,
 };
 use keyquay_protocol::{
-    DEFAULT_PAGE_ENTRIES, ErrorCode, Invalid, Key, Namespace, Secret, Ttl, Weight,
+    DEFAULT_PAGE_ENTRIES, ErrorCode, Invalid, Key, MAX_SUCCESSORS, Namespace, Secret, Ttl, Weight,
 };
 use keyquay_redir::{Lookup, Registration, Table as _, Tree};
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +14,7 @@ use super::query::{Form, LIMIT, Parameter, WAIT};
 use super::watch::LARGEST_WATCH;
 use super::{Call, Json, Route, body};
 use crate::gateway::failure::Failure;
-use crate::gateway::namespaces::{Local, MAX_SUCCESSORS, Watch, lookup_reply, member_reply};
+use crate::gateway::namespaces::{Local, Watch};
 
 const DEFAULT_TTL_SECS: u64 = 60;
 
@@ -97,7 +97,7 @@ async fn lookup(call: Call) -> Result<Json<LookupReply>, Failure> {
     }
     let detail = "the namespace has no members";
     let empty = || Failure::absent(ErrorCode::EmptyNamespace, detail, table.degraded());
-    Ok(Json(lookup_reply(found.ok_or_else(empty)?)))
+    Ok(Json(found.ok_or_else(empty)?.into()))
 }
 
 async fn look_up(call: &Call, table: &Local<'_>) -> Result<Option<Lookup>, Failure> {
@@ -130,7 +130,7 @@ async fn members(call: Call) -> Result<Json<MembersReply>, Failure> {
     let page =
         tree.members(&Local::new(&call.session, &call.caller), cursor.as_ref(), limit).await?;
     Ok(Json(MembersReply {
-        members: page.members.into_iter().map(member_reply).collect(),
+        members: page.members.into_iter().map(Into::into).collect(),
         cursor: page.cursor.map(|cursor| cursor.to_string()),
         degraded: page.degraded,
     }))

@@ -12,18 +12,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use keyquay_node::{Caller, Cursor, Put, Query, Remove};
-use keyquay_protocol::json::{self, LookupReply};
 use keyquay_protocol::{Digest, ErrorCode, Key, MAX_PAGE_ENTRIES, Namespace, Secret, Ttl, Value};
-use keyquay_redir::{self as redir, Entry, Lookup, Member, Page, Table, Tree};
+use keyquay_redir::{self as redir, Entry, Page, Table, Tree};
 use parking_lot::Mutex;
 
 pub(super) use self::roll::{Addresses, Event};
 pub(super) use self::watch::{Followers, Watch};
 use super::failure::Failure;
 use super::session::{Session, page_bytes};
-
-/// The most members after the responsible one that a lookup may ask for.
-pub(crate) const MAX_SUCCESSORS: u8 = 16;
 
 const TREES_A_GENERATION: usize = 2048;
 
@@ -141,16 +137,6 @@ impl From<redir::Error<Failure>> for Failure {
         };
         Self::new(code, detail.to_string())
     }
-}
-
-pub(crate) fn member_reply(Member { id, address, ttl, .. }: Member) -> json::Member {
-    json::Member { id, address, ttl: ttl.as_secs().try_into().unwrap_or(u32::MAX) }
-}
-
-pub(crate) fn lookup_reply(found: Lookup) -> LookupReply {
-    let json::Member { id, address, ttl } = member_reply(found.member);
-    let successors = found.successors.into_iter().map(member_reply).collect();
-    LookupReply { id, address, ttl, successors, gets: found.gets, degraded: found.degraded }
 }
 
 #[cfg(test)]

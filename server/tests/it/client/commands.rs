@@ -118,9 +118,18 @@ async fn a_value_may_begin_with_a_hyphen_and_help_is_still_given() {
 
 #[tokio::test]
 async fn a_reader_that_closes_the_pipe_is_no_failure() {
-    let node = Process::start(&[]).await;
+    let mut node = Process::new(&[]).with_admin_port();
+    node.restart().await;
     let shell = Shell::at(node.url());
-    for line in ["completions bash", "elect echo --topology ring --nodes 3", "status", "--help"] {
+    for line in [
+        "completions bash",
+        "elect echo --topology ring --nodes 3",
+        "status",
+        "--help",
+        "init --data-dir old",
+        "salvage --data-dir old --into new",
+        &format!("admin --admin {} block colors", node.admin_url()),
+    ] {
         let (_, writer) = std::io::pipe().unwrap();
         let output = finish(shell.command(line).stdout(writer).spawn().unwrap()).await;
         assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
