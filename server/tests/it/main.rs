@@ -20,6 +20,7 @@ mod groups;
 mod libraries;
 mod lifecycle;
 mod log;
+mod manual;
 mod peers;
 mod recipes;
 mod ring;
