@@ -35,7 +35,7 @@ async fn assert_filled(gateway: &Api, count: usize) {
 }
 
 /// Puts through one gateway and at once gets through the other, a few at a time, until `done`.
-/// Counts the puts in `count`.
+/// Counts the puts in `count`. It also gets far earlier keys, so the ring must be [filled](fill).
 async fn load([a, b]: [Api; 2], count: &Cell<usize>, done: &Cell<bool>) {
     let client = async |(writer, reader): (&Api, &Api)| {
         while !done.get() {

@@ -82,7 +82,7 @@ async fn a_damaged_member_rejoins_as_a_new_one_without_a_seed_and_pulls_its_rows
 
     flip_bits_in(&ring[0], "key-25");
     ring[0].restart().await;
-    assert!(ring[0].log().contains("sled/db is damaged"));
+    ring[0].logs("sled/db is damaged").await;
     assert!(ring[0].data_dir().join("damaged-1/sled/db").exists());
     assert_ne!(ring[0].id().await, old_id);
     assert_eq!(Values::new(&ring[0], 20).count_held(&keys).await, 50);

@@ -56,7 +56,8 @@ fn members_up(census: &Census) -> usize {
 async fn a_killed_leader_is_replaced_while_requests_succeed_and_does_not_depose_its_successor() {
     let mut ring = Ring::start(5, &[]).await;
     let old = agreed_leader(&ring).await;
-    let (count, done) = (Cell::new(0), Cell::new(false));
+    fill(&ring[0], 100).await;
+    let (count, done) = (Cell::new(100), Cell::new(false));
     let load = load([1, 2].map(|offset| Api::at(ring[(old + offset) % 5].url())), &count, &done);
     let kill = async {
         more_puts(&count, 10).await;

@@ -106,7 +106,6 @@ async fn a_root_that_stood_still_tells_its_own_members_what_they_missed() {
     let mut bob = Guest::enter(&ring[others[1]], "r", "bob").await;
 
     ring[root].signal(Signal::STOP);
-    // On a busy machine, it may pass on a message or two before it has stopped.
     while bob.gaps == 0 {
         get_through(&mut ann, &mut bob, "missed").await;
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tungstenite::Message;
 
 use super::{Guest, assert_refused, by_id, metric};
-use crate::harness::{Answer, Events, Process, Ring, Socket, keyquay};
+use crate::harness::{Answer, Events, Process, Ring, Socket, eventually, keyquay};
 
 #[tokio::test]
 async fn curl_alone_is_a_whole_client() {
@@ -96,11 +96,15 @@ async fn members_at_different_gateways_see_and_hear_each_other() {
     assert!(closed.elapsed() < Duration::from_secs(5), "it was left to a time-out");
     assert_eq!(bob.leaves, ["cat"]);
 
-    let mut totals = Vec::new();
-    for name in ["rooms", "room_members", "room_watchers", "room_messages_total"] {
-        totals.push(join_all(ring.iter().map(|node| metric(node, name))).await.iter().sum::<u64>());
+    let expected =
+        [("rooms", 1), ("room_members", 2), ("room_watchers", 1), ("room_messages_total", 4)];
+    for (name, total) in expected {
+        eventually(&format!("{name} adds up to {total}"), || async {
+            let counts = join_all(ring.iter().map(|node| metric(node, name))).await;
+            (counts.iter().sum::<u64>() == total).then_some(())
+        })
+        .await;
     }
-    assert_eq!(totals, [1, 2, 1, 4]);
 
     let block = keyquay().args(["admin", "block", "r", "--admin", &ring[0].admin_url()]).output();
     assert!(block.as_ref().unwrap().status.success(), "{block:?}");

@@ -92,7 +92,8 @@ async fn the_operators_routes_are_not_on_the_socket() {
     let node = Process::start(&[]).await;
     let mut socket = Socket::open(&node).await;
     for path in ["/metrics", "/dashboard", "/v1/cluster"] {
-        assert_eq!(node.get(path).await.status, 200, "{path}");
+        // `/v1/cluster` needs a census first.
+        eventually(path, || async { (node.get(path).await.status == 200).then_some(()) }).await;
         assert_refused(&socket.call("GET", path, NONE).await, 404, "not_found", "no such route");
     }
     assert_refused(&socket.call("GET", "/v1/socket", NONE).await, 404, "not_found", "no such");
