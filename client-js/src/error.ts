@@ -70,6 +70,12 @@ export function invalid(message: string): KeyquayError {
   return new KeyquayError("invalid_request", message);
 }
 
+/** A bare value in the place of the options, as in `put(key, value, 60)`, would otherwise be ignored. */
+export function named<Options extends object>(options: Options): Options {
+  if (options && typeof options === "object" && !Array.isArray(options)) return options;
+  throw invalid("options must be named in an object, as in { ttl: 60 } or { to: id }");
+}
+
 export function checkSize(what: string, bytes: number, limit: number): void {
   if (bytes > limit) {
     throw new KeyquayError("too_large", `${what} is ${bytes} bytes; the limit is ${limit}`);

@@ -1,7 +1,7 @@
 /** Signed groups: entries that only writers with the owner's grant can put. */
 
 import { type Bytes, type Content, type Value, cleanHex, fromBase64, toBase64 } from "./bytes.js";
-import { forged, invalid } from "./error.js";
+import { forged, invalid, named } from "./error.js";
 import { secondsLeft, unixSeconds, withClock } from "./expiry.js";
 import type { CallOptions } from "./gateways.js";
 import type {
@@ -94,7 +94,8 @@ export class Group {
       const body = { ...leave, value_base64: toBase64(stored), seq, expires_at, signature };
       return { method: "PUT", path: `groups/${path}`, body };
     };
-    return publish(this.#context.gateways, sign, readDegraded, options, grant.grant_expires_at);
+    const notAfter = grant.grant_expires_at;
+    return publish(this.#context.gateways, sign, readDegraded, named(options), notAfter);
   }
 
   /** Takes away the writer's own entry. */
@@ -102,7 +103,7 @@ export class Group {
     return this.#remove(
       writer,
       await this.#checked(grant, writer),
-      options,
+      named(options),
       grant.grant_expires_at,
     );
   }
@@ -121,23 +122,23 @@ export class Group {
     return this.#remove(
       owner,
       { writer },
-      { ...options, seq: Number.MAX_SAFE_INTEGER, ttl: Infinity },
+      { ...named(options), seq: Number.MAX_SAFE_INTEGER, ttl: Infinity },
     );
   }
 
   /** Reads one page, in order of writer. It can wait, as for a plain key. */
   async get(options: GetOptions = {}): Promise<Page<GroupEntry>> {
-    return getPage(await this.#listing(), options);
+    return getPage(await this.#listing(), named(options));
   }
 
   /** Reads all the entries, page after page. */
   async *entries(options: PageOptions = {}): AsyncGenerator<GroupEntry, void> {
-    yield* allEntries(await this.#listing(), options);
+    yield* allEntries(await this.#listing(), named(options));
   }
 
   /** Follows the group, as a plain key is followed. A writer's new entry is a `put` alone. */
   async *watch(options: WatchOptions = {}): AsyncGenerator<WatchEvent<GroupEntry>, void> {
-    yield* watchEntries(await this.#listing(), options);
+    yield* watchEntries(await this.#listing(), named(options));
   }
 
   async #remove(
@@ -198,6 +199,7 @@ export class Group {
 
   /** The part of a grant that goes in a request. */
   async #checked(given: Grant, { publicKey }: SigningKey): Promise<Omit<Grant, "owner" | "key">> {
+    if (typeof given !== "object") throw invalid("a grant must be an object: parse its JSON first");
     const { writer, grant, grant_expires_at } = given;
     if (cleanHex(writer, 64, "the grant's writer") !== publicKey) {
       throw invalid("the grant is for another writer");

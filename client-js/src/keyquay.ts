@@ -11,6 +11,7 @@ import {
   holder,
 } from "./claim.js";
 import { encryption } from "./encryption.js";
+import { named } from "./error.js";
 import { type CallOptions, Gateways, type Options } from "./gateways.js";
 import { Group } from "./group.js";
 import { type Immutable, getImmutable, putImmutable } from "./immutable.js";
@@ -52,7 +53,7 @@ export class Keyquay {
   /** Takes a gateway's URL, or those of several gateways of one ring, to fail over between. */
   constructor(gateways: string | URL | readonly (string | URL)[], options: Options = {}) {
     const urls = [gateways ?? []].flat();
-    this.#context = { gateways: new Gateways(urls, options), encryption: undefined };
+    this.#context = { gateways: new Gateways(urls, named(options)), encryption: undefined };
   }
 
   /**
@@ -67,8 +68,8 @@ export class Keyquay {
   }
 
   /** Adds a value to those of `key`. Putting it again renews it. */
-  put(key: string, value: Value, options: PutOptions = {}): Promise<Stored> {
-    return store(this.#context, "POST", key, value, options);
+  async put(key: string, value: Value, options: PutOptions = {}): Promise<Stored> {
+    return store(this.#context, "POST", key, value, named(options));
   }
 
   /** Adds a value, and then removes the key's other values that have this secret. */
@@ -82,18 +83,18 @@ export class Keyquay {
   }
 
   /** Puts a value and renews it until the lease is released. */
-  keepAlive(key: string, value: Value, options: LeaseOptions = {}): Promise<Lease> {
-    return keepAlive(this.#context, key, value, options);
+  async keepAlive(key: string, value: Value, options: LeaseOptions = {}): Promise<Lease> {
+    return keepAlive(this.#context, key, value, named(options));
   }
 
   /** Reads one page of a key's values: at once, or with `wait` when there is something to read. */
   async get(key: string, options: GetOptions = {}): Promise<Page<Entry>> {
-    return getPage(await valuesOf(this.#context, key), options);
+    return getPage(await valuesOf(this.#context, key), named(options));
   }
 
   /** Reads all of a key's values, page after page. One that is renewed meanwhile may come twice. */
   async *entries(key: string, options: PageOptions = {}): AsyncGenerator<Entry, void> {
-    yield* allEntries(await valuesOf(this.#context, key), options);
+    yield* allEntries(await valuesOf(this.#context, key), named(options));
   }
 
   /**
@@ -101,41 +102,44 @@ export class Keyquay {
    * connection breaks it makes another, and reports only what differs.
    */
   async *watch(key: string, options: WatchOptions = {}): AsyncGenerator<WatchEvent<Entry>, void> {
-    yield* watchEntries(await valuesOf(this.#context, key), options);
+    yield* watchEntries(await valuesOf(this.#context, key), named(options));
   }
 
   /** Stores a value under its own SHA-256. */
-  putImmutable(value: Value, options: TtlOptions = {}): Promise<Immutable> {
-    return putImmutable(this.#context, value, options);
+  async putImmutable(value: Value, options: TtlOptions = {}): Promise<Immutable> {
+    return putImmutable(this.#context, value, named(options));
   }
 
   /** Reads the value that has `hash`, and checks it. Gives null if there is none. */
-  getImmutable(hash: string, options: CallOptions = {}): Promise<(Immutable & Content) | null> {
-    return getImmutable(this.#context, hash, options);
+  async getImmutable(
+    hash: string,
+    options: CallOptions = {},
+  ): Promise<(Immutable & Content) | null> {
+    return getImmutable(this.#context, hash, named(options));
   }
 
   /** Signs a value, and makes it the one value of `key` under this signer. */
-  putSigned(
+  async putSigned(
     signer: SigningKey,
     key: string,
     value: Value,
     options: SignOptions = {},
   ): Promise<Published> {
-    return putSigned(this.#context, signer, key, value, options);
+    return putSigned(this.#context, signer, key, value, named(options));
   }
 
   /** Removes the signer's record under `key`. */
-  removeSigned(signer: SigningKey, key: string, options: SignOptions = {}): Promise<Removed> {
-    return removeSigned(this.#context, signer, key, options);
+  async removeSigned(signer: SigningKey, key: string, options: SignOptions = {}): Promise<Removed> {
+    return removeSigned(this.#context, signer, key, named(options));
   }
 
   /** Reads a signed record, and checks its signature and expiry. Gives null if there is none. */
-  getSigned(
+  async getSigned(
     publicKey: string,
     key: string,
     options: GetSignedOptions = {},
   ): Promise<Signed | null> {
-    return getSigned(this.#context, publicKey, key, options);
+    return getSigned(this.#context, publicKey, key, named(options));
   }
 
   /** The group that the owner of a public key has under `key`. */
@@ -144,13 +148,13 @@ export class Keyquay {
   }
 
   /** Takes a key and holds it until it is released. Throws `ClaimedError` if another has it. */
-  claim(key: string, options: ClaimOptions = {}): Promise<Claim> {
-    return claim(this.#context, key, options);
+  async claim(key: string, options: ClaimOptions = {}): Promise<Claim> {
+    return claim(this.#context, key, named(options));
   }
 
   /** Says who holds a key, or gives null if nobody does. */
-  holder(key: string, options: HolderOptions = {}): Promise<Holder | null> {
-    return holder(this.#context, key, options);
+  async holder(key: string, options: HolderOptions = {}): Promise<Holder | null> {
+    return holder(this.#context, key, named(options));
   }
 
   /** The namespace of this name. */
@@ -159,13 +163,13 @@ export class Keyquay {
   }
 
   /** Becomes a member of a room, until `leave`. */
-  enterRoom(key: string, options: EnterOptions = {}): Promise<Room> {
-    return Room.enter(this.#context, key, options);
+  async enterRoom(key: string, options: EnterOptions = {}): Promise<Room> {
+    return Room.enter(this.#context, key, named(options));
   }
 
   /** Follows a room without becoming a member, until `close`. */
-  watchRoom(key: string, options: RoomOptions = {}): Promise<RoomView> {
-    return watchRoom(this.#context, key, options);
+  async watchRoom(key: string, options: RoomOptions = {}): Promise<RoomView> {
+    return watchRoom(this.#context, key, named(options));
   }
 
   /** Gives the state of each member of a room, by its id. */
@@ -174,8 +178,12 @@ export class Keyquay {
   }
 
   /** Sends a message to a room from outside it. */
-  sendToRoom(key: string, data: unknown, options: SendOptions & Cancellable = {}): Promise<void> {
-    return sendToRoom(this.#context, key, data, options);
+  async sendToRoom(
+    key: string,
+    data: unknown,
+    options: SendOptions & Cancellable = {},
+  ): Promise<void> {
+    return sendToRoom(this.#context, key, data, named(options));
   }
 
   /** Describes the gateway's node and its limits. */

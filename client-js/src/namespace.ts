@@ -2,7 +2,7 @@
 
 import { randomSecret } from "./bytes.js";
 import type { Registration } from "./circle.js";
-import { invalid } from "./error.js";
+import { invalid, named } from "./error.js";
 import { Follower } from "./follower.js";
 import { type CallOptions, type WaitOptions, keepAsking, nullIfAbsent } from "./gateways.js";
 import { type Lease, type LeaseOptions, type Renewable, lease } from "./lease.js";
@@ -75,7 +75,7 @@ export class Namespace {
 
   /** Joins, and stays a member until the lease is released. */
   async join(address: string, options: JoinOptions = {}): Promise<Lease> {
-    const { id, weight, ttl, secret = randomSecret(), signal, onError } = options;
+    const { id, weight, ttl, secret = randomSecret(), signal, onError } = named(options);
     if (
       weight !== undefined &&
       !(Number.isInteger(weight) && weight >= 1 && weight <= MAX_WEIGHT)
@@ -103,7 +103,7 @@ export class Namespace {
 
   /** Finds the member that is responsible for `key`, or null. With `wait`, it waits for a first one. */
   async lookup(key: string, options: LookupOptions = {}): Promise<Lookup | null> {
-    const { successors, consistency, signal } = options;
+    const { successors, consistency, signal } = named(options);
     const path = `${this.#path}/lookup/${(await Place.of(this.#context, key)).path}`;
     const call = { path, query: { successors }, consistency, signal };
     return keepAsking(
@@ -115,8 +115,8 @@ export class Namespace {
   }
 
   /** Gives the members' addresses, which is all that a load balancer needs. */
-  addresses(options: AddressesOptions = {}): Promise<Addresses> {
-    const { after, consistency, signal } = options;
+  async addresses(options: AddressesOptions = {}): Promise<Addresses> {
+    const { after, consistency, signal } = named(options);
     const call = { path: `${this.#path}/addresses`, query: { after }, consistency, signal };
     return keepAsking(
       options,

@@ -1,7 +1,7 @@
 /** Being a member of a room, and the calls on a room that need no membership. */
 
 import { cleanHex, randomSecret } from "./bytes.js";
-import { KeyquayError, invalid } from "./error.js";
+import { KeyquayError, invalid, named } from "./error.js";
 import type { Gateways } from "./gateways.js";
 import { Outbox } from "./outbox.js";
 import { type Context, Place } from "./place.js";
@@ -57,7 +57,8 @@ export class Room extends RoomView {
    * Sends any JSON to the other members. Messages keep their order, whether or not each is awaited.
    * None is sent twice: if a reply is lost, the error has `mayHaveWritten`.
    */
-  async send(data: unknown, { to }: SendOptions = {}): Promise<void> {
+  async send(data: unknown, options: SendOptions = {}): Promise<void> {
+    const { to } = named(options);
     const json = toJson(data);
     return this.#outbox.post(() => message(this.#codec, json, to, this.#secret));
   }
