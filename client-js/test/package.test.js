@@ -19,6 +19,9 @@ async function run(program, ...words) {
   return (await outcome.catch(({ message, stdout }) => assert.fail(message + stdout))).stdout;
 }
 
+const install = (...words) =>
+  run("npm", "install", "--offline", "--no-audit", "--no-fund", ...words);
+
 /** The JavaScript blocks of a page of the manual, aimed at the node under test. */
 function examples(page) {
   const blocks = readFileSync(shipped(page), "utf8").matchAll(/^```js\n(.*?)^```/gms);
@@ -27,7 +30,7 @@ function examples(page) {
 
 write("package.json", JSON.stringify({ private: true, type: "module" }));
 const tarball = (await run("npm", "pack", "--silent", shipped("client-js"))).trim();
-await run("npm", "install", "--offline", "--no-audit", "--no-fund", `./${tarball}`);
+await install(`./${tarball}`);
 
 test("the README's example runs under Node", PATIENCE, async () => {
   const [example] = examples("README.md");
@@ -43,6 +46,22 @@ test("the README's example runs under Node", PATIENCE, async () => {
     child.kill();
     view.close();
   }
+});
+
+// For a git URL, npm packs the repository's root in just this way.
+test("the repository installs as the same client", PATIENCE, async () => {
+  const manifest = (path) => JSON.parse(readFileSync(shipped(path), "utf8"));
+  assert.equal(manifest("package.json").version, manifest("client-js/package.json").version);
+
+  const other = scratch();
+  const whole = await run("npm", "pack", "--silent", "--pack-destination", other, shipped("."));
+  await install("--prefix", other, join(other, whole.trim()));
+  const script = join(other, "whoami.mjs");
+  writeFileSync(
+    script,
+    `import { Keyquay } from "keyquay"; console.log(await new Keyquay("${node.url}").whoami());`,
+  );
+  assert.equal(await run("node", script), "127.0.0.1\n");
 });
 
 test("a Vite project with strict types builds, and runs in Chromium", PATIENCE, async (t) => {
