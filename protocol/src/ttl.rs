@@ -12,7 +12,7 @@ use crate::Invalid;
 
 const BAD_TTL: Invalid = Invalid::Malformed {
     field: "ttl",
-    expected: "at least one second, as a number or as text such as \"90\" or \"10m\"",
+    expected: "at least one second, as a number or with the unit s, m, h or d, as in \"10m\"",
 };
 
 /// A time to live: whole seconds, at least one. A gateway cuts it to its own maximum.
@@ -74,7 +74,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     const FIELD: &str = "a length of time";
     check_unambiguous(FIELD, text)?;
     let text = text.trim();
+    // Many languages print a whole number of seconds as 600.0.
     let number = text.strip_prefix('+').unwrap_or(text);
+    let number = number.strip_suffix(".0").unwrap_or(number);
     if !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit()) {
         return Ok(Duration::from_secs(number.parse().unwrap_or(u32::MAX).into()));
     }

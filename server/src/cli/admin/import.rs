@@ -122,7 +122,9 @@ impl Input {
             let mut line = (&mut self.reader).take(MAX_LINE_BYTES as u64);
             let fault = match line.read_until(b'\n', &mut batch.lines) {
                 Ok(0) => break,
-                Ok(MAX_LINE_BYTES) => anyhow!("this is too long for a row, at 64 KiB or more"),
+                Ok(MAX_LINE_BYTES) => anyhow!(
+                    "this is too long for a row, at 64 KiB or more; lines must end in LF or CRLF"
+                ),
                 Ok(_) => {
                     self.next_line += 1;
                     continue;
