@@ -10,8 +10,24 @@ use serde::{Deserializer, Serializer};
 macro_rules! identifier {
     ($(#[$doc:meta])* $name:ident, $len:literal, $field:literal, $expected:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         pub struct $name([u8; $len]);
+
+        /// The order of the bytes. The first eight nearly always decide, with no call to `memcmp`.
+        impl Ord for $name {
+            #[inline]
+            fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+                let leading = |it: &Self| it.0.first_chunk().copied().map(u64::from_be_bytes);
+                leading(self).cmp(&leading(other)).then_with(|| self.0.cmp(&other.0))
+            }
+        }
+
+        impl PartialOrd for $name {
+            #[inline]
+            fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+                Some(self.cmp(other))
+            }
+        }
 
         impl $name {
             /// Takes the bytes as they are.

@@ -98,6 +98,14 @@ mod tests {
     }
 
     #[test]
+    fn keys_sort_as_their_bytes_do() {
+        let with_bit = |bit: usize| std::array::from_fn(|at| u8::from(at == bit / 8) << (bit % 8));
+        for (a, b) in (0..160).flat_map(|a| (0..160).map(move |b| (with_bit(a), with_bit(b)))) {
+            assert_eq!(Key(a).cmp(&Key(b)), a.cmp(&b));
+        }
+    }
+
+    #[test]
     fn any_other_text_is_hashed() {
         assert_eq!(Key::from("abc").to_string(), ABC);
         assert_eq!(Key::from(&ABC[1..]), Key::hash(&ABC[1..]));
