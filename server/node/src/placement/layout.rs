@@ -50,6 +50,7 @@ pub(super) fn lay_out(members: &[(NodeId, Site)], replicas: usize) -> Vec<Vec<us
 }
 
 /// Fills `seats` in every slice. `may_sit` is given a member, a slice, and those who sit there.
+/// Its refusals must be final, so that a member can pass over those slices at once.
 fn spread(
     members: &[(NodeId, Site)],
     shares: &[u64],
@@ -78,16 +79,19 @@ fn spread(
         while vacant > 0
             && let Some(Reverse((_, point @ (member, place), step))) = fronts.pop()
         {
-            if quota[member] == 0 || step == SLICES as u64 {
+            let slice_at = |step: u64| (place / SLICE_PARTS + step) as usize % SLICES;
+            let has_seat = |slice: usize, taken: &[usize]| {
+                taken.len() < seats && !taken.contains(&member) && may_sit(member, slice, taken)
+            };
+            if quota[member] == 0 {
                 continue;
-            }
-            let slice = (place / SLICE_PARTS + step) as usize % SLICES;
-            let taken = &mut seated[slice];
-            if taken.len() < seats && !taken.contains(&member) && may_sit(member, slice, taken) {
-                taken.push(member);
+            } else if has_seat(slice_at(step), &seated[slice_at(step)]) {
+                seated[slice_at(step)].push(member);
                 (quota[member], vacant) = (quota[member] - 1, vacant - 1);
             }
-            fronts.push(Reverse((arrival(point, step + 1), point, step + 1)));
+            let next = (step + 1..SLICES as u64)
+                .find(|it| has_seat(slice_at(*it), &seated[slice_at(*it)]));
+            fronts.extend(next.map(|step| Reverse((arrival(point, step), point, step))));
         }
     }
     seated
