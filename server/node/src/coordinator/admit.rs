@@ -156,7 +156,7 @@ impl Coordinator {
         }
         // When an open link fails, the next replica is a quicker way out than a relay.
         let reply = match self.peers.link(root).reach {
-            Reach::Open => self.peers.call_directly(root, request).await,
+            Reach::Open => Box::pin(self.peers.call_directly(root, request)).await,
             Reach::Refused | Reach::Silent => Box::pin(self.peers.call(root, request)).await,
         };
         reply.unwrap_or(AdmitReply::Unfit)

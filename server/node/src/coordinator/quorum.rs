@@ -53,6 +53,15 @@ impl QuorumResult {
     pub(super) fn block(&self) -> Block {
         self.answers.iter().map(|answer| answer.block).max().unwrap_or_default()
     }
+
+    fn counted_by(self, votes: &Votes<'_>) -> Option<Self> {
+        (!votes.is_outdated()).then(|| Self {
+            has_holder: votes.has_holder(),
+            degraded: !votes.is_met(),
+            may_have_changed_anything: votes.may_have_changed_anything(),
+            ..self
+        })
+    }
 }
 
 impl Coordinator {
@@ -91,6 +100,18 @@ impl Coordinator {
         let to_all = is_write || matches!(op, ReplicaOp::Read { watcher: Some(_), .. });
 
         let (mut votes, mut result) = (Votes::new(&replicas, goal), QuorumResult::default());
+        // A node on its own needs nothing to wait for several at once.
+        if replicas.seats.len() == 1
+            && let Some(seat) = votes.ask(|seat| seat.member.id == self.peers.id())
+        {
+            let reply = self.ask(&seat.member, key, placement, op).await;
+            votes.record(
+                seat.member.id,
+                placement,
+                self.weigh(&seat.member, op, reply, &mut result),
+            );
+            return result.counted_by(&votes);
+        }
         let (mut pending, mut hedge) = (FuturesUnordered::new(), false);
         while !votes.is_settled() {
             while let Some(seat) = votes
@@ -115,12 +136,7 @@ impl Coordinator {
                 Err(_) => hedge = true,
             }
         }
-        (!votes.is_outdated()).then(|| QuorumResult {
-            has_holder: votes.has_holder(),
-            degraded: !votes.is_met(),
-            may_have_changed_anything: votes.may_have_changed_anything(),
-            ..result
-        })
+        result.counted_by(&votes)
     }
 
     fn weigh(
@@ -167,6 +183,7 @@ impl Coordinator {
         placement: u64,
         op: ReplicaOp<'_>,
     ) -> ReplicaReply {
+        // Calls to peers are boxed, since every caller up to the gateway would carry their size.
         let is_here = member.id == self.peers.id();
         for syncs in 0..MAX_SYNCS {
             let reply = match op {
@@ -176,7 +193,7 @@ impl Coordinator {
                     if is_here {
                         Ok(self.replica.read(&request).await)
                     } else {
-                        self.peers.call(member, &request).await
+                        Box::pin(self.peers.call(member, &request)).await
                     }
                 }
                 ReplicaOp::Write(rows) | ReplicaOp::Promise(rows) | ReplicaOp::WriteBack(rows) => {
@@ -184,7 +201,7 @@ impl Coordinator {
                     if is_here {
                         self.replica.write(&request).await.map_err(|_| CallError::Unsupported)
                     } else {
-                        self.peers.call(member, &request).await
+                        Box::pin(self.peers.call(member, &request)).await
                     }
                 }
             };
