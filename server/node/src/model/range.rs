@@ -11,9 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::RowId;
 
 /// The edge of a half-open range, which may lie past the last value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Encode, Decode,
+)]
 pub(crate) enum Edge<T> {
-    At(T),
+    #[n(0)]
+    At(#[n(0)] T),
+    #[n(1)]
     End,
 }
 

@@ -56,6 +56,7 @@ impl Layers {
                 Reply::to::<CompareShared>(&transfer.compare_shared(&decode(&body)?))
             }
             Fetch::KIND => Reply::to::<Fetch>(&transfer.fetch(&decode(&body)?)),
+            Scan::KIND => Reply::to::<Scan>(&transfer.scan(&decode(&body)?)),
             Offer::KIND => Reply::to::<Offer>(&transfer.take_offer(&decode(&body)?).await),
             Batch::KIND => Reply::to::<Batch>(&transfer.take_batch(&decode(&body)?).await),
             WhoLeads::KIND => Reply::to::<WhoLeads>(&election.leader_info()),

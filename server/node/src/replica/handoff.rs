@@ -56,9 +56,15 @@ impl Handoff {
     /// Returns once this node has left the ring.
     pub(crate) async fn run(self) {
         let Replica { membership, clock, table, progress, .. } = &*self.transfer.replica;
+        let mut may_prefetch = true;
         loop {
-            let seen = membership.changed.count();
+            let (seen, view) = (membership.changed.count(), self.view());
             if clock.trusted().is_ok() {
+                let is_new_to_a_ring =
+                    view.me.is_newcomer() && view.others().any(|it| self.transfer.peers.is_up(it));
+                if is_new_to_a_ring && !view.owned.is_empty() && std::mem::take(&mut may_prefetch) {
+                    self.transfer.prefetch(&view).await;
+                }
                 progress.handoff.report("hand-off", self.round().await);
                 if self.finish_leaving().await {
                     return;

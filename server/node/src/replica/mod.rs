@@ -8,6 +8,7 @@
 mod expiry;
 mod handoff;
 mod leases;
+mod prefetch;
 mod progress;
 mod repair;
 mod root;

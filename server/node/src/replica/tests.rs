@@ -22,7 +22,7 @@ use crate::placement::{Member, Stage};
 use crate::table::tests::open_on;
 use crate::wire::{
     self, Batch, Call as _, Compare, CompareShared, Fetch, Notice, Offer, Refusal, Reply, Request,
-    SwapMembers,
+    Scan, SwapMembers,
 };
 
 const ROWS: u64 = 1000;
@@ -66,6 +66,7 @@ impl Transport for Wire {
                     &transfer.compare_shared(&wire::decode(body).unwrap()),
                 ),
                 Fetch::KIND => Reply::to::<Fetch>(&transfer.fetch(&wire::decode(body).unwrap())),
+                Scan::KIND => Reply::to::<Scan>(&transfer.scan(&wire::decode(body).unwrap())),
                 Offer::KIND => {
                     Reply::to::<Offer>(&transfer.take_offer(&wire::decode(body).unwrap()).await)
                 }
@@ -265,4 +266,19 @@ async fn members_that_know_different_kinds_of_row_copy_nothing() {
     let new = wire.add(false, Config { row_kinds: RowKinds(3), ..Config::default() });
     assert_eq!(new.round().await[0], TransferError::Refused(old.id(), Refusal::RowKinds));
     assert!(new.me().holds.is_empty() && new.records() == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_fetches_by_key_only_what_changed_after_its_head_start() {
+    let wire = Arc::new(Wire::default());
+    let holder = wire.add(true, Config::default());
+    holder.fill();
+    let newcomer = wire.add(false, Config::default());
+    newcomer.transfer.prefetch(&newcomer.transfer.peers.view()).await;
+    assert_eq!((newcomer.records(), wire.count(Scan::KIND)), (ROWS, 2));
+    assert!(newcomer.me().holds.is_empty());
+
+    holder.take(&remove("7", "v", 2, 0));
+    assert_eq!(newcomer.rounds().await, []);
+    assert_eq!((newcomer.records(), wire.count(Fetch::KIND)), (ROWS - 1, 1));
 }

@@ -147,7 +147,7 @@ impl Transfer {
         Ok(())
     }
 
-    async fn call<C, R>(&self, peer: &Member, call: &C) -> Result<R, TransferError>
+    pub(super) async fn call<C, R>(&self, peer: &Member, call: &C) -> Result<R, TransferError>
     where
         C: Call<Reply = Result<R, Refusal>>,
     {
@@ -164,7 +164,11 @@ impl Transfer {
     }
 
     /// Merges and flushes copies. They do not queue, but they do need room.
-    async fn store(&self, from: NodeId, rows: &[EncodedRow]) -> Result<(), TransferError> {
+    pub(super) async fn store(
+        &self,
+        from: NodeId,
+        rows: &[EncodedRow],
+    ) -> Result<(), TransferError> {
         let Replica { disk, kinds, .. } = &*self.replica;
         disk.check()?;
         let decoded = kinds.decode_all(rows);
@@ -227,7 +231,7 @@ impl Transfer {
     }
 
     /// A member that skipped rows of a kind that it does not know would later say "empty" for them.
-    fn check(&self, theirs: RowKinds) -> Result<(), Refusal> {
+    pub(super) fn check(&self, theirs: RowKinds) -> Result<(), Refusal> {
         if theirs == self.replica.kinds { Ok(()) } else { Err(Refusal::RowKinds) }
     }
 }

@@ -72,6 +72,7 @@ requests! {
     20: ListBlocks => BlockList,
     21: WhoUsesMost => Usage,
     22: DigestBans => u64,
+    23: Scan => Result<Scanned, Refusal>,
 }
 
 notices! {

@@ -4,7 +4,7 @@
 use keyquay_protocol::NodeId;
 use minicbor::{Decode, Encode};
 
-use crate::model::{Cutoff, EncodedRow, RowId, RowKinds, RowRange};
+use crate::model::{Cutoff, EncodedRow, RowId, RowKinds, RowRange, Span, Timestamp};
 
 /// Rows by id, each with its fingerprint.
 pub(crate) type Fingerprints = Vec<(RowId, u64)>;
@@ -53,6 +53,37 @@ pub(crate) struct Fetch {
     pub kinds: RowKinds,
     #[n(1)]
     pub ids: Vec<RowId>,
+}
+
+/// Read on through your disk `from` there, and send the rows whose keys are in `spans`.
+#[derive(Debug, Clone, Encode, Decode)]
+pub(crate) struct Scan {
+    #[n(0)]
+    pub kinds: RowKinds,
+    #[n(1)]
+    pub spans: Vec<Span>,
+    #[n(2)]
+    pub from: Option<ScanCursor>,
+}
+
+#[derive(Debug, Clone, Encode, Decode)]
+pub(crate) struct Scanned {
+    #[n(0)]
+    pub rows: Vec<EncodedRow>,
+    /// Where to go on from, unless that was all.
+    #[n(1)]
+    pub next: Option<ScanCursor>,
+}
+
+#[derive(Debug, Clone, Copy, Encode, Decode)]
+pub(crate) struct ScanCursor {
+    #[n(0)]
+    pub forget_at: Timestamp,
+    #[n(1)]
+    pub serial: u64,
+    /// So that a scan ends, however fast rows are written ahead of it.
+    #[n(2)]
+    pub rows_left: u64,
 }
 
 /// Which of these do you lack? Have the others on your disk before you say.
