@@ -11,6 +11,7 @@ use anyhow::ensure;
 use bytes::Bytes;
 use sled::IVec;
 
+use super::cache::CacheShares;
 use super::directory::{open_private, sync_files};
 use super::eviction::{Evictor, RowSizes};
 use super::recovery::Damage;
@@ -40,6 +41,12 @@ impl Rows {
     pub(super) fn get(&self, key: &RowKey) -> sled::Result<Option<IVec>> {
         self.evictor.count_page()?;
         self.db.get(key)
+    }
+
+    fn insert(&self, key: &RowKey, row: &IVec) -> anyhow::Result<()> {
+        self.evictor.count_page()?;
+        ensure!(self.db.insert(key, row)?.is_none(), "a slot was written twice");
+        Ok(())
     }
 
     pub(super) fn scan(
@@ -77,16 +84,17 @@ impl Database {
         cache_bytes: u64,
         acknowledged: Option<Tally>,
     ) -> anyhow::Result<Self> {
+        let shares = CacheShares::of(cache_bytes);
         let db = sled::Config::new()
             .path(path)
-            .cache_capacity(cache_bytes)
+            .cache_capacity(shares.pages)
             .segment_size(SEGMENT_BYTES)
             // sled's own flusher only logs a failed sync, and Linux reports each failure once: our
             // next sync would succeed, and acknowledge rows that never reached the disk.
             .flush_every_ms(None)
             .open()?;
         let (state, tallies) = (State::new(db.open_tree("state")?), db.open_tree("tallies")?);
-        let rows = Arc::new(Rows { evictor: Evictor::new(&db, cache_bytes)?, db });
+        let rows = Arc::new(Rows { evictor: Evictor::new(&db, shares)?, db });
 
         let (mut tally, mut sizes) = (Tally::default(), RowSizes::default());
         for found in Arc::clone(&rows).scan(RowKey::default()) {
@@ -136,6 +144,11 @@ impl Database {
 
     /// Makes the changes, in order, and returns once they are on the disk.
     pub(super) fn commit(&mut self, changes: &[Change]) -> anyhow::Result<()> {
+        self.apply(changes)?;
+        self.sync()
+    }
+
+    pub(super) fn apply(&mut self, changes: &[Change]) -> anyhow::Result<()> {
         for batch in changes.chunks(BATCH_CHANGES) {
             let tallies = self.count(batch)?;
             sync::settle();
@@ -143,12 +156,17 @@ impl Database {
             for change in batch {
                 sync::settle();
                 match change {
-                    Change::Row(key, Some(row)) => drop(self.rows.db.insert(key, row)?),
+                    Change::Row(key, Some(row)) => self.rows.insert(key, row)?,
                     Change::Row(key, None) => drop(self.rows.db.remove(key)?),
                     Change::State(state) => self.state.save(state)?,
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Returns once all that has been applied is on the disk.
+    pub(super) fn sync(&mut self) -> anyhow::Result<()> {
         seal(&self.tallies, self.tally)?;
         self.rows.evictor.adapt(&self.sizes);
         Ok(self.acknowledged.write(self.tally)?)
@@ -165,6 +183,7 @@ impl Database {
                     let new_bytes = row.as_ref().map(|row| row.len());
                     let old_bytes = match changed.insert(key, new_bytes) {
                         Some(bytes) => bytes,
+                        None if row.is_some() => None,
                         None => self.rows.get(key)?.map(|row| row.len()),
                     };
                     if let Some(bytes) = old_bytes {

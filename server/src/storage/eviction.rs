@@ -8,15 +8,14 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cache::CacheShares;
+
 const SHARDS: usize = 256;
 const READS_TO_EVICT: usize = 64;
 const ROWS_PER_PAGE: u64 = 17;
 
 /// What a row takes in a decoded page, besides its own bytes.
 const ROW_OVERHEAD_BYTES: u64 = 80;
-
-/// A round of eviction takes some milliseconds, so less than this would slow every read.
-const LEAST_ALLOWANCE_BYTES: u64 = 8 << 20;
 
 const SIZE_CLASS_BYTES: usize = 64;
 const SIZE_CLASSES: usize = 128;
@@ -33,7 +32,7 @@ pub(super) struct Evictor {
 }
 
 impl Evictor {
-    pub(super) fn new(db: &sled::Db, cache_bytes: u64) -> sled::Result<Self> {
+    pub(super) fn new(db: &sled::Db, shares: CacheShares) -> sled::Result<Self> {
         let (mut trees, mut is_covered) = (Vec::new(), [false; SHARDS]);
         for number in 0.. {
             let tree = db.open_tree(format!("evictor {number}"))?;
@@ -46,7 +45,7 @@ impl Evictor {
                 break;
             }
         }
-        let allowance_bytes = (cache_bytes / 2).max(LEAST_ALLOWANCE_BYTES);
+        let (cache_bytes, allowance_bytes) = (shares.pages, shares.uncounted_pages);
         let (uncounted_bytes, page_bytes) = (AtomicU64::new(0), AtomicU64::new(1));
         Ok(Self { trees, cache_bytes, allowance_bytes, uncounted_bytes, page_bytes })
     }

@@ -5,8 +5,10 @@
 //! log and recovers up to the first gap in it, so a crash spares a prefix of the changes.
 //!
 //! The rest makes up for what sled lacks: it notices damage (`recovery.rs`), bounds the disk that
-//! is used (`space.rs`) and the cache (`eviction.rs`), and outlasts a sync that hangs (`sync.rs`).
+//! is used (`space.rs`) and its cache of pages (`eviction.rs`), caches single rows (`cache.rs`), and
+//! outlasts a sync that hangs (`sync.rs`).
 
+mod cache;
 mod compaction;
 mod database;
 mod directory;
@@ -16,6 +18,7 @@ mod queue;
 mod recovery;
 mod salvage;
 mod sled_log;
+mod slice;
 mod space;
 mod state;
 mod sync;
@@ -33,6 +36,7 @@ use bytes::Bytes;
 use keyquay_node::{Flush, Slot, Store, Timestamp};
 use tokio::time::timeout;
 
+use cache::{CacheShares, RowCache};
 use database::Change;
 use directory::Directory;
 use queue::Queue;
@@ -63,6 +67,7 @@ pub(crate) struct StorageConfig {
 }
 
 pub(crate) struct SledStore {
+    cache: RowCache,
     queue: Arc<Queue>,
     writer: Writer,
     former_fellows: Vec<String>,
@@ -86,7 +91,12 @@ impl SledStore {
         );
         let queue = Arc::new(Queue::new(database.rows(), state));
         let writer = Writer::start(Arc::clone(&queue), database, directory, config)?;
-        Ok(Self { queue, writer, former_fellows })
+        Ok(Self {
+            cache: RowCache::new(CacheShares::of(config.cache_bytes).rows),
+            queue,
+            writer,
+            former_fellows,
+        })
     }
 
     /// The members of the ring that this node was in until it lost its data, if it has yet to
@@ -108,7 +118,8 @@ impl SledStore {
 
 impl Store for SledStore {
     fn read(&self, slot: Slot) -> Option<Bytes> {
-        self.queue.read(&key_of(slot)).map(Bytes::from_owner)
+        let key = key_of(slot);
+        self.cache.get_or(&key, || self.queue.read(&key))
     }
 
     fn write(&self, slot: Slot, row: &[u8]) {
@@ -117,6 +128,7 @@ impl Store for SledStore {
 
     fn erase(&self, slot: Slot) {
         self.change(Change::Row(key_of(slot), None));
+        self.cache.forget(&key_of(slot));
     }
 
     fn scan(&self, start: Slot) -> Box<dyn Iterator<Item = (Slot, Bytes)> + '_> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -46,8 +47,9 @@ impl Queue {
         self.0.read().pushed
     }
 
-    pub(super) fn oldest(&self, limit: usize) -> Vec<Change> {
-        self.0.read().changes.iter().take(limit).cloned().collect()
+    /// The changes at these `places`, counted from the oldest.
+    pub(super) fn peek(&self, places: Range<usize>) -> Vec<Change> {
+        self.0.read().changes.iter().take(places.end).skip(places.start).cloned().collect()
     }
 
     /// Forgets the oldest changes, which sled now has.

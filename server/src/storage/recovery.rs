@@ -15,7 +15,7 @@ use super::database::{Database, LOG_FILE};
 use super::directory::{Directory, if_found};
 use super::sled_log::{Entry, Log};
 use super::tally::{self, Acknowledged, Tally};
-use super::{StorageConfig, fellows, space};
+use super::{StorageConfig, fellows, slice, space};
 
 /// A panic on this thread is reported as damage, and is no bug.
 pub(crate) const RECOVERY_THREAD: &str = "recovery";
@@ -142,7 +142,11 @@ fn open_in_sled(
 ) -> anyhow::Result<Database> {
     let outcome = thread::scope(|scope| {
         let thread = thread::Builder::new().name(RECOVERY_THREAD.into());
-        let open = || Database::open(path, cache_bytes, acknowledged);
+        let open = || {
+            // sled starts its own threads from this one.
+            slice::shorten();
+            Database::open(path, cache_bytes, acknowledged)
+        };
         thread.spawn_scoped(scope, open).map(|thread| thread.join())
     })?;
     let unreadable = || anyhow!(Damage::new("sled cannot open it, or the files beside it"));

@@ -3,6 +3,7 @@
 //! A sync costs as much CPU as several puts. So after one that served a crowd, the thread waits
 //! briefly for the crowd to come back. A lone writer never waits for company.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -17,7 +18,7 @@ use super::database::{BATCH_CHANGES, Change, Database};
 use super::directory::Directory;
 use super::queue::Queue;
 use super::space::{Outlook, Space, Usage};
-use super::{StorageConfig, fellows, or_exit};
+use super::{StorageConfig, fellows, or_exit, slice};
 
 /// How long a change that nobody waits for stays unflushed, and a change in free space unnoticed.
 const IDLE_ROUND: Duration = Duration::from_secs(1);
@@ -28,7 +29,7 @@ const CROWD: u64 = 8;
 /// A sync of this many changes is cheap enough. A larger one leaves the CPU idle while it lasts.
 const FULL_SYNC: u64 = 32;
 
-const LONGEST_GATHERING: Duration = Duration::from_millis(3);
+const LONGEST_GATHERING: Duration = Duration::from_millis(4);
 
 pub(super) struct Writer {
     shared: Arc<Shared>,
@@ -123,13 +124,16 @@ struct Work {
 
 impl Work {
     fn run(&mut self) -> anyhow::Result<()> {
+        slice::shorten();
+        let mut crowd = 0;
         loop {
             let (closing, synced) = (self.shared.closing.load(SeqCst), *self.durable.borrow());
             // Before the write, so that the ballast goes in time if another program filled the disk.
             let outlook = self.review()?;
-            let batch = self.queue.oldest(outlook.changes_that_fit.min(BATCH_CHANGES));
+            let most = outlook.changes_that_fit.min(BATCH_CHANGES);
+            let batch = self.apply(most, synced + mem::take(&mut crowd))?;
             if !batch.is_empty() {
-                self.commit(&batch)?;
+                self.sync(&batch)?;
             } else if closing {
                 return Ok(());
             }
@@ -145,7 +149,7 @@ impl Work {
             } else if outlook.changes_that_fit == 0 {
                 thread::park_timeout(IDLE_ROUND);
             } else if writers >= CROWD {
-                self.gather(durable + writers.min(FULL_SYNC));
+                crowd = writers.min(FULL_SYNC);
             } else if self.queue.pushed() == durable {
                 thread::park_timeout(IDLE_ROUND);
             }
@@ -162,8 +166,20 @@ impl Work {
         Ok(outlook)
     }
 
-    fn commit(&mut self, batch: &[Change]) -> anyhow::Result<()> {
-        self.database.commit(batch)?;
+    /// Gives sled at `most` so many changes, having waited a little for their count to reach `goal`.
+    /// Those that have come go first, so that less is left to do when the last one comes.
+    fn apply(&mut self, most: usize, goal: u64) -> anyhow::Result<Vec<Change>> {
+        let mut batch = self.queue.peek(0..most);
+        self.database.apply(&batch)?;
+        self.gather(goal);
+        let rest = self.queue.peek(batch.len()..most);
+        self.database.apply(&rest)?;
+        batch.extend(rest);
+        Ok(batch)
+    }
+
+    fn sync(&mut self, batch: &[Change]) -> anyhow::Result<()> {
+        self.database.sync()?;
         for change in batch {
             if let Change::State(state) = change {
                 fellows::note(self.directory.path(), state);
