@@ -229,7 +229,7 @@ async fn a_real_sync_of_the_value_comes_before_each_acknowledgement() {
     let mut node = Process::start(&[]).await;
     let scratch = tempfile::tempdir().unwrap();
     let trace = scratch.path().join("trace");
-    let options = ["-s", "200000", "-e", "pwrite64,fdatasync,write,writev,sendto"];
+    let options = ["-s", "200000", "-e", "pwrite64,fdatasync,write,sendmsg,sendto"];
     let mut strace = Strace::attach(&node, &trace, &options).await;
 
     let values = Values::new(&node, 20);
