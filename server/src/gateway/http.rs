@@ -33,11 +33,8 @@ const COPIES_OF_A_BODY: usize = 4;
 const BODY_BYTES_PER_UNIT: usize = 2048;
 
 impl Session {
-    /// The session of one request. One that has come over a socket brings it along.
+    /// The session of one request.
     pub(super) fn over_http(gateway: Arc<Gateway>, head: &mut Parts) -> Arc<Self> {
-        if let Some(session) = head.extensions.remove() {
-            return session;
-        }
         let token = access_token(head.uri.query().unwrap_or_default());
         Self::with_token(gateway, head, token.as_deref())
     }

@@ -140,13 +140,19 @@ impl Gateway {
         let gateway = Arc::new(self.clone());
         let router = json::router(&gateway, extra, open);
         tower::service_fn(move |request: Request| {
+            let gateway = Arc::clone(&gateway);
+            // Each is boxed, or every connection would carry room for the largest.
             let answer = if is_xmlrpc(&request) {
-                // Boxed, or every connection would carry room for it.
-                xmlrpc::answer(Arc::clone(&gateway), request).map(Ok).boxed().left_future()
+                xmlrpc::answer(gateway, request).map(Ok).boxed()
+            } else if let Some(found) = json::find(&request) {
+                let (mut head, body) = request.into_parts();
+                json::answer(Session::over_http(gateway, &mut head), found, head, body)
+                    .map(Ok)
+                    .boxed()
             } else if let Some((library, _)) = Library::at(request.uri().path()) {
-                library.answer(Arc::clone(&gateway), request).map(Ok).boxed().left_future()
+                library.answer(gateway, request).map(Ok).boxed()
             } else {
-                router.clone().oneshot(request).right_future()
+                router.clone().oneshot(request).boxed()
             };
             answer.map(|response| response.map(dated))
         })

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{FromRequestParts as _, RawPathParams};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, header};
 use keyquay_node::{Caller, Consistency, Node};
 use keyquay_protocol::Key;
+use percent_encoding::percent_decode_str;
 
 use super::query::{CONSISTENCY, Parameters, WAIT};
 use super::route::Route;
@@ -24,18 +24,28 @@ pub(crate) struct Call {
     /// The name by which the caller knows this gateway.
     pub(crate) host: Option<HeaderValue>,
     pub(crate) query: Parameters,
-    segments: RawPathParams,
+    segments: Segments,
+}
+
+/// The parts of a path that its route names, percent-decoded.
+pub(super) struct Segments(Vec<(&'static str, String)>);
+
+impl Segments {
+    pub(super) fn decode(raw: &matchit::Params<'static, '_>) -> Result<Self, Failure> {
+        let decode = |(name, raw)| Some((name, percent_decode_str(raw).decode_utf8().ok()?.into()));
+        raw.iter().map(decode).collect::<Option<_>>().map(Self).ok_or_else(|| {
+            Failure::invalid("the path must be UTF-8; write any other key as 40 hex digits")
+        })
+    }
 }
 
 impl Call {
-    pub(super) async fn new(
+    pub(super) fn new(
         session: &Arc<Session>,
         route: &Route,
+        segments: Segments,
         head: &mut Parts,
     ) -> Result<Self, Failure> {
-        let segments = RawPathParams::from_request_parts(head, &()).await.map_err(|_| {
-            Failure::invalid("the path must be UTF-8; write any other key as 40 hex digits")
-        })?;
         // Monitors add a parameter to defeat caches. On a read that takes none, it can be no slip.
         let is_heeded = route.method != Method::GET || !route.parameters.is_empty();
         let query = head.uri.query().filter(|_| is_heeded).unwrap_or_default();
@@ -55,8 +65,8 @@ impl Call {
 
     /// The part of the path that the route calls `{name}`, percent-decoded.
     pub(crate) fn segment(&self, name: &str) -> &str {
-        let found = self.segments.iter().find(|(segment, _)| *segment == name);
-        found.expect("a handler names only the segments of its own route").1
+        let found = self.segments.0.iter().find(|(segment, _)| *segment == name);
+        &found.expect("a handler names only the segments of its own route").1
     }
 
     pub(crate) fn key(&self) -> Key {

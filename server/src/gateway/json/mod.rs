@@ -1,4 +1,4 @@
-//! The JSON API. One table of [`Route`]s yields both the router and the OpenAPI document, and every
+//! The JSON API. One table of [`Route`]s yields both the routing and the OpenAPI document, and every
 //! request passes through [`answer`], which holds the conventions that all routes share.
 
 mod about;
@@ -19,19 +19,22 @@ mod route;
 pub(super) mod socket;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::future::ready;
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse as _, Response};
-use axum::routing::{MethodFilter, get, on};
+use axum::routing::get;
 use keyquay_protocol::{ErrorCode, Problem};
 
 pub(super) use self::call::Call;
+use self::call::Segments;
 pub(crate) use self::reply::json_response;
 pub(super) use self::reply::{Json, preflight, public};
 pub(super) use self::route::Route;
@@ -58,52 +61,78 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     topics.into_iter().flatten().collect()
 });
 
-/// Serves the table's routes and those given, and says what is wrong with any other request.
+/// The table's routes by path. This is the matcher of axum's router, without the dozen allocations
+/// that the router adds to each request.
+static PATHS: LazyLock<matchit::Router<Vec<&Route>>> = LazyLock::new(|| {
+    let mut paths = matchit::Router::new();
+    for path in BTreeSet::from_iter(ROUTES.iter().map(|route| route.path)) {
+        let routes = ROUTES.iter().filter(|route| route.path == path);
+        paths.insert(path, routes.collect()).expect("no two paths overlap");
+    }
+    paths
+});
+
+/// What the table has at a request's path.
+pub(super) struct Found {
+    routes: &'static [&'static Route],
+    segments: Result<Segments, Failure>,
+}
+
+pub(super) fn find(request: &Request) -> Option<Found> {
+    let matchit::Match { value, params } = PATHS.at(request.uri().path()).ok()?;
+    Some(Found { routes: value, segments: Segments::decode(&params) })
+}
+
+/// Serves the socket and the routes given, and says what is wrong with any other request.
 pub(super) fn router(gateway: &Arc<Gateway>, extra: Router, open: Router) -> Router {
-    // Never the operator's routes: a frame would pass the proxy that hides them.
-    let public = ROUTES.iter().filter(|route| route.path.starts_with("/v1/"));
-    let on_socket = or_refuse(gateway, with_routes(gateway, Router::new(), public)).with_state(());
     let socket = {
         let gateway = Arc::clone(gateway);
-        |request| socket::open(gateway, on_socket, request)
+        |request| socket::open(gateway, request)
     };
-    let mut router = with_routes(gateway, open.route(socket::PATH, get(socket)), ROUTES.iter());
+    let mut router = open.route(socket::PATH, get(socket));
     if extra.has_routes() {
         let gateway = Arc::clone(gateway);
         let guard = move |request, next| guard(Arc::clone(&gateway), request, next);
         router = router.merge(extra.route_layer(middleware::from_fn(guard)));
     }
-    or_refuse(gateway, router)
-}
-
-fn with_routes(
-    gateway: &Arc<Gateway>,
-    router: Router,
-    routes: impl Iterator<Item = &'static Route>,
-) -> Router {
-    routes.fold(router, |router, route| {
-        let method = MethodFilter::try_from(route.method.clone()).expect("a standard method");
-        let gateway = Arc::clone(gateway);
-        router.route(route.path, on(method, move |request| answer(gateway, route, request)))
-    })
-}
-
-fn or_refuse(gateway: &Arc<Gateway>, router: Router) -> Router {
     let refusing = |reason| {
         let gateway = Arc::clone(gateway);
-        move |request| refuse(gateway, request, reason)
+        async move |mut head: Parts| {
+            refuse(&Session::over_http(gateway, &mut head), &head, reason).await
+        }
     };
     router.method_not_allowed_fallback(refusing(wrong_method)).fallback(refusing(no_route))
 }
 
-/// Answers a request for one of the table's routes.
-async fn answer(gateway: Arc<Gateway>, route: &'static Route, request: Request) -> Response {
-    let (mut head, body) = request.into_parts();
-    let session = Session::over_http(gateway, &mut head);
+/// Answers a call on a socket. That reaches only `/v1`, and never the operator's routes, since a
+/// frame would pass the proxy that hides them.
+async fn answer_on_socket(session: Arc<Session>, request: Request) -> Response {
+    let found = find(&request).filter(|_| request.uri().path().starts_with("/v1/"));
+    let (head, body) = request.into_parts();
+    match found {
+        Some(found) => answer(session, found, head, body).await,
+        None => Box::pin(refuse(&session, &head, no_route)).await,
+    }
+}
+
+/// Answers a request for one of the table's paths.
+pub(super) async fn answer(
+    session: Arc<Session>,
+    found: Found,
+    mut head: Parts,
+    body: Body,
+) -> Response {
+    let Some(route) = found.routes.iter().find(|route| route.methods().any(|it| it == head.method))
+    else {
+        let methods = Vec::from_iter(found.routes.iter().flat_map(|route| route.methods()));
+        let allowed = Vec::from_iter(methods.iter().map(Method::as_str)).join(",");
+        let refusal = Box::pin(refuse(&session, &head, wrong_method)).await;
+        return ([(header::ALLOW, allowed)], refusal).into_response();
+    };
     if route.keeps_order {
         session.line_up().await;
     }
-    let call = Call::new(&session, route, &mut head).await;
+    let call = found.segments.and_then(|segments| Call::new(&session, route, segments, &mut head));
     let body = if route.body.is_some() { session.read_body(body).await } else { Ok(Vec::new()) };
     // Time spent waiting on purpose would drown the latency of plain reads.
     let waits = call.as_ref().is_ok_and(|call| call.query.time(&query::WAIT).is_some());
@@ -135,16 +164,10 @@ async fn guard(gateway: Arc<Gateway>, request: Request, next: Next) -> Response 
 }
 
 /// Answers a request that no route takes. That includes a preflight, which carries no token.
-async fn refuse(
-    gateway: Arc<Gateway>,
-    request: Request,
-    reason: fn(&Parts) -> Failure,
-) -> Response {
-    let (mut head, _) = request.into_parts();
-    let session = Session::over_http(gateway, &mut head);
+async fn refuse(session: &Session, head: &Parts, reason: fn(&Parts) -> Failure) -> Response {
     let (operation, result) = match head.method {
         Method::OPTIONS => (operation("preflight", Cost::Free), Ok(reply::preflight())),
-        _ => (Operation::unknown(PROTOCOL), Err(reason(&head))),
+        _ => (Operation::unknown(PROTOCOL), Err(reason(head))),
     };
     reply::public(session.call(operation, head.uri.path(), ready(result)).await.into_response())
 }

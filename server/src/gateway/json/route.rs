@@ -144,6 +144,13 @@ impl Route {
         Self { keeps_order: true, ..self }
     }
 
+    /// Whatever answers `GET` answers `HEAD` too.
+    pub(super) fn methods(&self) -> impl Iterator<Item = Method> {
+        [self.method.clone()]
+            .into_iter()
+            .chain((self.method == Method::GET).then_some(Method::HEAD))
+    }
+
     /// The path as people and OpenAPI write it.
     pub(super) fn template(&self) -> String {
         self.path.replace('*', "")

@@ -1,11 +1,10 @@
-//! One call on a socket: it goes through the router, and its reply or its events become frames.
+//! One call on a socket: it goes to its route, and its reply or its events become frames.
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header;
@@ -16,10 +15,9 @@ use http_body_util::BodyExt as _;
 use hyper::body::Frame;
 use keyquay_protocol::{ErrorCode, Problem};
 use serde_json::Number;
-use tower::ServiceExt as _;
 
 use crate::gateway::failure::Failure;
-use crate::gateway::json::PROTOCOL;
+use crate::gateway::json::{PROTOCOL, answer_on_socket};
 use crate::gateway::pipeline::{Interruption, Place};
 use crate::gateway::session::Session;
 use crate::gateway::websocket::Outbox;
@@ -62,17 +60,9 @@ impl Outcome {
 }
 
 /// Has `request` answered as if it had come over HTTP, in the `session` of its call.
-pub(super) async fn respond(
-    router: Router,
-    session: Session,
-    request: Result<Request, Failure>,
-) -> Response {
+pub(super) async fn respond(session: Arc<Session>, request: Result<Request, Failure>) -> Response {
     match request {
-        Ok(mut request) => {
-            request.extensions_mut().insert(Arc::new(session));
-            let Ok(response) = router.oneshot(request).await;
-            response
-        }
+        Ok(request) => answer_on_socket(session, request).await,
         Err(failure) => Box::pin(session.refuse(PROTOCOL, failure)).await.into_response(),
     }
 }

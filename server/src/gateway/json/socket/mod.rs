@@ -1,6 +1,6 @@
 //! `GET /v1/socket`: the JSON API over one WebSocket.
 //!
-//! A [`frame`] becomes an HTTP request, and the router's reply becomes the [`call`]'s frames. So a
+//! A [`frame`] becomes an HTTP request, and the route's reply becomes the [`call`]'s frames. So a
 //! route needs no code of its own here, even if it streams. All of a socket's calls are futures of
 //! its one task, and whatever they have to say after one wake-up leaves in one write.
 
@@ -14,7 +14,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse as _, Response};
 use futures_util::future::BoxFuture;
@@ -38,14 +37,13 @@ pub(super) const PATH: &str = "/v1/socket";
 const AFTER_CLOSE: Duration = Duration::from_millis(500);
 const AFTER_STOP: Duration = Duration::from_secs(12);
 
-/// Opens a socket whose calls go to `router`.
-pub(super) async fn open(gateway: Arc<Gateway>, router: Router, request: Request) -> Response {
+pub(super) async fn open(gateway: Arc<Gateway>, request: Request) -> Response {
     let (mut head, _) = request.into_parts();
     let session = Session::over_http(gateway, &mut head);
     let owner = Arc::clone(&session);
     let serve = |socket| {
         let (pipeline, places, calls) = Default::default();
-        Conversation { socket, session: owner, router, pipeline, places, calls }.run()
+        Conversation { socket, session: owner, pipeline, places, calls }.run()
     };
     let accepting = async { websocket::accept(&session, &head, serve) };
     let response = session.call(operation("socket", Cost::SMALL), PATH, accepting).await;
@@ -56,7 +54,6 @@ struct Conversation {
     socket: WebSocket,
     /// That of the upgrade request, which names the client of every call.
     session: Arc<Session>,
-    router: Router,
     pipeline: Arc<Pipeline>,
     /// By the ids that are in use.
     places: HashMap<Number, Arc<Place>>,
@@ -130,7 +127,7 @@ impl Conversation {
             None => (None, request),
         };
         // Boxed by itself, since a stream outlasts it.
-        let response = call::respond(self.router.clone(), self.session.for_call(&place), request);
+        let response = call::respond(Arc::new(self.session.for_call(&place)), request);
         let call = Call { id, place, outbox: self.socket.outbox().clone() };
         self.calls.push(call.run(Box::pin(response)).boxed());
     }
