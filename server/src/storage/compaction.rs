@@ -10,7 +10,7 @@ use std::{io, mem};
 use anyhow::ensure;
 
 use super::RowKey;
-use super::database::{BATCH_CHANGES, Change, Database};
+use super::database::{BATCH_CHANGES, Change, Database, Expected};
 use super::directory::Directory;
 use super::queue::Queue;
 use super::space::Outlook;
@@ -72,7 +72,8 @@ impl Compactor {
     }
 
     fn start(&mut self, source: &Database, directory: &Directory) -> anyhow::Result<()> {
-        let mut database = Database::open(&directory.new_draft()?, self.cache_bytes, None)?;
+        let mut database =
+            Database::open(&directory.new_draft()?, self.cache_bytes, Expected::default())?;
         database.commit(source.state()?.map(Change::State).as_slice())?;
         self.draft = Some(Draft { database, next: Some(RowKey::default()) });
         Ok(())

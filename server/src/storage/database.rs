@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, thread};
 
 use anyhow::ensure;
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use super::cache::CacheShares;
 use super::directory::{open_private, sync_files};
 use super::eviction::{Evictor, RowSizes};
 use super::recovery::Damage;
+use super::rows::Rows;
 use super::state::State;
 use super::tally::{self, Acknowledged, Tally};
 use super::{RowKey, SEGMENT_BYTES, sync};
@@ -31,38 +32,13 @@ pub(super) enum Change {
     State(Bytes),
 }
 
-/// The part of a database that any thread may read.
-pub(super) struct Rows {
-    db: sled::Db,
-    evictor: Evictor,
-}
-
-impl Rows {
-    pub(super) fn get(&self, key: &RowKey) -> sled::Result<Option<IVec>> {
-        self.evictor.count_page()?;
-        self.db.get(key)
-    }
-
-    fn insert(&self, key: &RowKey, row: &IVec) -> anyhow::Result<()> {
-        self.evictor.count_page()?;
-        ensure!(self.db.insert(key, row)?.is_none(), "a slot was written twice");
-        Ok(())
-    }
-
-    pub(super) fn scan(
-        self: Arc<Self>,
-        start: RowKey,
-    ) -> impl Iterator<Item = sled::Result<(RowKey, IVec)>> {
-        self.db.range(start..).enumerate().map(move |(index, found)| {
-            let (key, row) = found?;
-            if index == 0 {
-                self.evictor.count_page()?;
-            }
-            self.evictor.count_row(&row)?;
-            let not_a_slot = |_| sled::Error::Unsupported("a row's key is not a slot".into());
-            Ok(((*key).try_into().map_err(not_a_slot)?, row))
-        })
-    }
+/// What is known of a database before it is opened.
+#[derive(Default)]
+pub(super) struct Expected {
+    /// Opening fails with [`Damage`] unless it holds all of this.
+    pub(super) acknowledged: Option<Tally>,
+    /// Where two threads should divide the rows, to count them.
+    pub(super) middle: RowKey,
 }
 
 pub(super) struct Database {
@@ -77,13 +53,9 @@ pub(super) struct Database {
 }
 
 impl Database {
-    /// Opens or creates it. Given what was `acknowledged`, it fails with [`Damage`] unless it
-    /// holds all of that.
-    pub(super) fn open(
-        path: &Path,
-        cache_bytes: u64,
-        acknowledged: Option<Tally>,
-    ) -> anyhow::Result<Self> {
+    /// Opens or creates it.
+    pub(super) fn open(path: &Path, cache_bytes: u64, expected: Expected) -> anyhow::Result<Self> {
+        let Expected { acknowledged, middle } = expected;
         let shares = CacheShares::of(cache_bytes);
         let db = sled::Config::new()
             .path(path)
@@ -96,12 +68,8 @@ impl Database {
         let (state, tallies) = (State::new(db.open_tree("state")?), db.open_tree("tallies")?);
         let rows = Arc::new(Rows { evictor: Evictor::new(&db, shares)?, db });
 
-        let (mut tally, mut sizes) = (Tally::default(), RowSizes::default());
-        for found in Arc::clone(&rows).scan(RowKey::default()) {
-            let (key, row) = found?;
-            tally.content.add(&key);
-            sizes.add(row.len());
-        }
+        let (content, sizes) = rows.count(middle)?;
+        let mut tally = Tally { changes: 0, content };
         tally.content.set_state(&state.load()?.unwrap_or_default());
         if let Some(acknowledged) = acknowledged {
             let expected = tally::decode(&tallies.get(tally::KEY)?.unwrap_or_default());
@@ -205,7 +173,7 @@ impl Database {
     /// Closes it, once its last readers have done, and gives its space back at once.
     pub(super) fn discard(self) -> io::Result<()> {
         while Arc::strong_count(&self.rows) > 1 {
-            std::thread::sleep(Duration::from_millis(1));
+            thread::sleep(Duration::from_millis(1));
         }
         sync::settle();
         drop((self.rows, self.state, self.tallies));

@@ -122,6 +122,11 @@ impl RowSizes {
         self.bytes -= bytes as u64;
     }
 
+    pub(super) fn and(self, other: &Self) -> Self {
+        let counts = std::array::from_fn(|class| self.counts[class] + other.counts[class]);
+        Self { counts, bytes: self.bytes + other.bytes }
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -16,6 +16,7 @@ mod eviction;
 mod fellows;
 mod queue;
 mod recovery;
+mod rows;
 mod salvage;
 mod sled_log;
 mod slice;

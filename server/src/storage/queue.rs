@@ -9,7 +9,8 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use sled::IVec;
 
-use super::database::{Change, Rows};
+use super::database::Change;
+use super::rows::Rows;
 use super::{RowKey, in_sled};
 
 /// Its lock is never held during a call to sled.

@@ -11,11 +11,11 @@ use std::{io, thread};
 
 use anyhow::{anyhow, bail, ensure};
 
-use super::database::{Database, LOG_FILE};
+use super::database::{Database, Expected, LOG_FILE};
 use super::directory::{Directory, if_found};
 use super::sled_log::{Entry, Log};
 use super::tally::{self, Acknowledged, Tally};
-use super::{StorageConfig, fellows, slice, space};
+use super::{RowKey, StorageConfig, fellows, slice, space};
 
 /// A panic on this thread is reported as damage, and is no bug.
 pub(crate) const RECOVERY_THREAD: &str = "recovery";
@@ -61,13 +61,13 @@ pub(super) fn open(directory: &Directory, config: &StorageConfig) -> anyhow::Res
          The damaged files are in {aside:?}; delete them once the ring is whole"
     );
     directory.clean_up_after_crash()?;
-    Database::open(&directory.sled_path(), config.cache_bytes, None)
+    Database::open(&directory.sled_path(), config.cache_bytes, Expected::default())
 }
 
 fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Database> {
     let sled = directory.sled_path();
     let acknowledged = Acknowledged::read(&sled)?;
-    match if_found(File::open(sled.join(LOG_FILE)))? {
+    let middle = match if_found(File::open(sled.join(LOG_FILE)))? {
         Some(file) if file.metadata()?.len() > 0 => {
             forget_cached_pages(&file)?;
             let log = Log::new(file)?;
@@ -80,7 +80,7 @@ fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Databas
                 );
             }
             ensure!(log.has_last_synced_segment(snapshot_bytes(&sled)?), Damage::lost_tail());
-            checked?;
+            checked?
         }
         _ => {
             // Each of these is made only after the log.
@@ -88,9 +88,10 @@ fn open_whole(directory: &Directory, cache_bytes: u64) -> anyhow::Result<Databas
             let had_log =
                 acknowledged.is_some() || exists(space::BALLAST_FILE) || exists(fellows::FILE);
             ensure!(!had_log, Damage::new("it is missing or empty"));
+            RowKey::default()
         }
-    }
-    open_in_sled(&sled, cache_bytes, acknowledged)
+    };
+    open_in_sled(&sled, cache_bytes, Expected { acknowledged, middle })
 }
 
 /// How much of the log sled's latest snapshot covers, which its name says.
@@ -109,20 +110,24 @@ fn forget_cached_pages(file: &File) -> io::Result<()> {
 }
 
 /// A crash can leave a gap after the last sync, or in a segment that was free to be reused. A gap
-/// anywhere else is damage.
-fn check(log: &Log, acknowledged: Option<Tally>) -> Result<(), Damage> {
+/// anywhere else is damage. Gives a key that has about half the rows before it.
+fn check(log: &Log, acknowledged: Option<Tally>) -> Result<RowKey, Damage> {
     let acknowledged = acknowledged.map_or(0, |tally| tally.changes);
     let mut has_all = acknowledged == 0;
     // For each page, the segments from its last whole version on.
     let mut in_use: HashMap<u64, Vec<u64>> = HashMap::new();
-    let mut gaps = Vec::new();
+    let (mut gaps, mut first_keys) = (Vec::new(), HashMap::<u64, Option<RowKey>>::new());
     log.read(|place, entry| {
         let tallies = entry.value_of(tally::KEY).map(tally::decode).unwrap_or_default();
         has_all |= tallies.first().is_some_and(|so_far| so_far.changes >= acknowledged);
         match entry {
             Entry::Gap if !has_all || log.was_synced(place) => gaps.push(place),
             Entry::Gap => {}
-            Entry::Page { number, .. } => drop(in_use.insert(number, vec![place.segment])),
+            Entry::Page { number, prefix, pairs } => {
+                in_use.insert(number, vec![place.segment]);
+                let key = pairs.first().and_then(|(key, _)| [prefix, key].concat().try_into().ok());
+                first_keys.insert(number, key);
+            }
             Entry::Edit { number, .. } => in_use.entry(number).or_default().push(place.segment),
         }
     });
@@ -130,22 +135,22 @@ fn check(log: &Log, acknowledged: Option<Tally>) -> Result<(), Damage> {
     match gaps.into_iter().find(|gap| is_in_use(gap.segment)) {
         Some(gap) => Err(Damage(format!("it cannot be read at byte {}", gap.offset))),
         None if !has_all => Err(Damage::lost_tail()),
-        None => Ok(()),
+        None => {
+            let mut keys = Vec::from_iter(first_keys.into_values().flatten());
+            keys.sort_unstable();
+            Ok(keys.get(keys.len() / 2).copied().unwrap_or_default())
+        }
     }
 }
 
 /// Tells sled's complaints about its files from those about the machine.
-fn open_in_sled(
-    path: &Path,
-    cache_bytes: u64,
-    acknowledged: Option<Tally>,
-) -> anyhow::Result<Database> {
+fn open_in_sled(path: &Path, cache_bytes: u64, expected: Expected) -> anyhow::Result<Database> {
     let outcome = thread::scope(|scope| {
         let thread = thread::Builder::new().name(RECOVERY_THREAD.into());
         let open = || {
             // sled starts its own threads from this one.
             slice::shorten();
-            Database::open(path, cache_bytes, acknowledged)
+            Database::open(path, cache_bytes, expected)
         };
         thread.spawn_scoped(scope, open).map(|thread| thread.join())
     })?;

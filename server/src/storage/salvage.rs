@@ -13,7 +13,7 @@ use bytes::Bytes;
 use keyquay_migrations::FORMAT;
 
 use super::RowKey;
-use super::database::{BATCH_CHANGES, Change, Database, LOG_FILE};
+use super::database::{BATCH_CHANGES, Change, Database, Expected, LOG_FILE};
 use super::directory::{Directory, if_found, open_private};
 use super::sled_log::{Entry, Log, Value};
 use super::space::BALLAST_FILE;
@@ -100,7 +100,7 @@ fn copy(log: &Log, rows: &Rows, state: Bytes, into: &Path) -> anyhow::Result<Con
     directory.clean_up_after_crash()?;
     // Until the copy is complete there is a ballast and no log, which a node refuses as damage.
     open_private(&into.join(BALLAST_FILE))?;
-    let mut database = Database::open(&directory.new_draft()?, CACHE_BYTES, None)?;
+    let mut database = Database::open(&directory.new_draft()?, CACHE_BYTES, Expected::default())?;
 
     let mut changes = rows.iter().map(|(key, (offset, length))| {
         Change::Row(*key, Some(log.bytes_at(*offset, *length).into()))

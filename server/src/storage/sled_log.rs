@@ -22,6 +22,9 @@ const CONVINCING_BYTES: usize = 8 << 10;
 
 const BLOCK_BYTES: usize = 4096;
 
+/// Segments lie in no order, so the kernel must be told which to read next.
+const SEGMENTS_AHEAD: usize = 8;
+
 // The kinds of message.
 const CANCELLED: u8 = 1;
 const END_OF_SEGMENT: u8 = 2;
@@ -112,7 +115,9 @@ impl Log {
 
     /// Shows `visit` the whole log, in the order in which it was written.
     pub(super) fn read(&self, mut visit: impl FnMut(Place, Entry)) {
+        let mut later = self.segments.iter().skip(SEGMENTS_AHEAD);
         for (start, has_header) in &self.segments {
+            later.next().inspect(|(later, _)| self.read_ahead(later.offset));
             if !has_header {
                 visit(*start, Entry::Gap);
             }
@@ -135,6 +140,18 @@ impl Log {
                 }
             }
         }
+    }
+
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    fn read_ahead(&self, offset: u64) {
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(
+            &self.file,
+            offset,
+            SEGMENT.try_into().ok(),
+            rustix::fs::Advice::WillNeed,
+        )
+        .ok();
     }
 
     /// With zeros for blocks that the disk cannot read, and beyond the end of the file.

@@ -50,6 +50,12 @@ impl Content {
         self.keys_checksum = self.keys_checksum.wrapping_sub(crc32fast::hash(key));
     }
 
+    /// With the rows of `other` too.
+    pub(super) fn and(self, other: Self) -> Self {
+        let keys_checksum = self.keys_checksum.wrapping_add(other.keys_checksum);
+        Self { rows: self.rows + other.rows, keys_checksum, ..self }
+    }
+
     pub(super) fn set_state(&mut self, state: &[u8]) {
         self.state_checksum = crc32fast::hash(state);
     }

@@ -10,7 +10,8 @@ use super::{FIRST_SLOT, Table, partition};
 use crate::host::Slot;
 use crate::model::{EncodedRow, OpenError, RowId, RowKinds, Timestamp};
 
-const READ_AT_ONCE: usize = 512;
+const READ_AT_ONCE: usize = 256;
+const ROWS_AHEAD: usize = 4096;
 
 /// Sorted by partition, many of these fall close together in the index. One by one, nearly every step
 /// of a search would wait for memory.
@@ -62,7 +63,7 @@ fn in_batches<'scope, I: Iterator, B: Send + 'scope>(
     items: impl FnOnce() -> I + Send + 'scope,
     finish: impl Fn(&mut dyn Iterator<Item = I::Item>) -> B + Send + 'scope,
 ) -> Receiver<B> {
-    let (sender, batches) = sync_channel(1);
+    let (sender, batches) = sync_channel(ROWS_AHEAD.div_ceil(size));
     scope.spawn(move || {
         let mut items = items().fuse().peekable();
         while items.peek().is_some() && sender.send(finish(&mut items.by_ref().take(size))).is_ok()
