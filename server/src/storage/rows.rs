@@ -1,7 +1,7 @@
 //! The part of a database that any thread may read. Each page that it touches counts for the cache.
 
-use std::panic::resume_unwind;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use anyhow::ensure;
@@ -23,26 +23,41 @@ impl Rows {
         self.db.get(key)
     }
 
+    /// Counts on two threads. They are not joined, since if sled panics in one the other may spin.
     pub(super) fn count(self: &Arc<Self>, middle: RowKey) -> sled::Result<(Content, RowSizes)> {
-        let count = |start: RowKey, end: Option<RowKey>| {
-            let (mut content, mut sizes) = (Content::default(), RowSizes::default());
-            for found in Arc::clone(self).scan(start) {
-                let (key, row) = found?;
-                if end.is_some_and(|end| key >= end) {
-                    break;
-                }
-                content.add(&key);
-                sizes.add(row.len());
+        let (sender, halves) = mpsc::channel();
+        for (start, end) in [(RowKey::default(), Some(middle)), (middle, None)] {
+            let (rows, sender) = (Arc::clone(self), sender.clone());
+            let count = AssertUnwindSafe(move || rows.count_between(start, end));
+            thread::Builder::new()
+                .name(RECOVERY_THREAD.into())
+                .spawn(move || sender.send(catch_unwind(count)).ok())?;
+        }
+        drop(sender);
+        halves.into_iter().try_fold(
+            Default::default(),
+            |(content, sizes): (Content, RowSizes), half| {
+                let half = half.unwrap_or_else(|panic| resume_unwind(panic))?;
+                Ok((content.and(half.0), sizes.and(&half.1)))
+            },
+        )
+    }
+
+    fn count_between(
+        self: Arc<Self>,
+        start: RowKey,
+        end: Option<RowKey>,
+    ) -> sled::Result<(Content, RowSizes)> {
+        let (mut content, mut sizes) = (Content::default(), RowSizes::default());
+        for found in self.scan(start) {
+            let (key, row) = found?;
+            if end.is_some_and(|end| key >= end) {
+                break;
             }
-            sled::Result::Ok((content, sizes))
-        };
-        thread::scope(|scope| {
-            let helper = thread::Builder::new().name(RECOVERY_THREAD.into());
-            let lower = helper.spawn_scoped(scope, || count(RowKey::default(), Some(middle)))?;
-            let (upper, lower) = (count(middle, None), lower.join());
-            let (upper, lower) = (upper?, lower.unwrap_or_else(|panic| resume_unwind(panic))?);
-            Ok((lower.0.and(upper.0), lower.1.and(&upper.1)))
-        })
+            content.add(&key);
+            sizes.add(row.len());
+        }
+        Ok((content, sizes))
     }
 
     pub(super) fn insert(&self, key: &RowKey, row: &IVec) -> anyhow::Result<()> {

@@ -144,7 +144,8 @@ impl Work {
                 self.compactor.finish(&mut self.database, &self.queue, &self.directory)?;
             }
             let durable = synced + batch.len() as u64;
-            if closing || self.compactor.is_busy() {
+            // Read again, since gathering may have used up the wake-up that came with it.
+            if self.shared.closing.load(SeqCst) || self.compactor.is_busy() {
                 continue;
             } else if outlook.changes_that_fit == 0 {
                 thread::park_timeout(IDLE_ROUND);

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::model::Timestamp;
 
-/// Where one version of a row is filed. A slot is written once, and never used again.
+/// Where one version of a row is filed. A slot that holds a row is never written again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot {
     /// When the row may be forgotten.

@@ -56,7 +56,8 @@ impl Handoff {
     /// Returns once this node has left the ring.
     pub(crate) async fn run(self) {
         let Replica { membership, clock, table, progress, .. } = &*self.transfer.replica;
-        let mut may_prefetch = true;
+        // A node that comes back with its rows has little to fetch.
+        let mut may_prefetch = table.stored_bytes() == 0;
         loop {
             let (seen, view) = (membership.changed.count(), self.view());
             if clock.trusted().is_ok() {

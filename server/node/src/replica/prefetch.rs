@@ -9,7 +9,7 @@ use futures_util::future::{OptionFuture, join};
 use super::transfer::TransferError;
 use super::{Replica, Transfer};
 use crate::host::Slot;
-use crate::model::{Edge, RowKinds, Spans, Timestamp, share, without};
+use crate::model::{Edge, EncodedRow, RowKinds, Spans, Timestamp, share, without};
 use crate::placement::{Member, View};
 use crate::wire::{Refusal, Scan, ScanCursor, Scanned};
 
@@ -26,28 +26,55 @@ impl Transfer {
         let mut wanted = view.owned.clone();
         for holder in view.others().filter(|it| self.peers.is_up(it)) {
             let spans: Spans = wanted.intersection(&holder.holds).collect();
-            if share(&spans) > LEAST_SHARE * share(&holder.holds)
-                && self.copy_in_order(holder, &spans).await.is_ok()
-            {
-                wanted = without(&wanted, &spans);
+            if share(&spans) <= LEAST_SHARE * share(&holder.holds) {
+                continue;
+            }
+            match self.read_through(holder, &spans, |rows| self.keep(holder, rows)).await {
+                Ok(()) => wanted = without(&wanted, &spans),
+                // Parts of ranges are of no use, and take the room that whole ones need.
+                Err(TransferError::NoRoom(_)) => {
+                    self.read_through(holder, &spans, |rows| self.give_back(rows)).await.ok();
+                    return;
+                }
+                Err(_) => {}
             }
         }
     }
 
-    /// Stops at half the capacity: if not all fits, the rest is better spent on whole ranges.
-    async fn copy_in_order(&self, holder: &Member, spans: &Spans) -> Result<(), TransferError> {
-        let (table, kinds) = (&self.replica.table, self.replica.kinds);
-        let spans = Vec::from_iter(spans.iter().cloned());
-        let ask = async |from| self.call(holder, &Scan { kinds, spans: spans.clone(), from }).await;
+    /// Has `take` deal with one batch while the next is on its way. Ends early if told to leave.
+    async fn read_through<F: Future<Output = Result<(), TransferError>>>(
+        &self,
+        holder: &Member,
+        spans: &Spans,
+        take: impl Fn(Vec<EncodedRow>) -> F,
+    ) -> Result<(), TransferError> {
+        let ask = async |from| {
+            let spans = spans.intersection(&self.peers.view().owned).collect();
+            self.call(holder, &Scan { kinds: self.replica.kinds, spans, from }).await
+        };
         let mut scanned = ask(None).await?;
-        while table.stored_bytes() < table.capacity_bytes() / 2 {
+        while self.peers.view().me.is_newcomer() {
             let asking = OptionFuture::from(scanned.next.map(|from| ask(Some(from))));
-            let (next, stored) = join(asking, self.store(holder.id, &scanned.rows)).await;
-            stored?;
+            let (next, taken) = join(asking, take(scanned.rows)).await;
+            taken?;
             let Some(next) = next else { break };
             scanned = next?;
         }
         Ok(())
+    }
+
+    async fn keep(&self, holder: &Member, rows: Vec<EncodedRow>) -> Result<(), TransferError> {
+        self.store(holder.id, &rows).await
+    }
+
+    /// Drops those that are the same here. No range is held yet, so each is still to be pulled.
+    async fn give_back(&self, rows: Vec<EncodedRow>) -> Result<(), TransferError> {
+        for encoded in rows {
+            if let Ok(row) = self.replica.kinds.decode(&encoded) {
+                self.replica.table.discard(&row.id(), encoded.fingerprint());
+            }
+        }
+        Ok(self.replica.disk.flush().await?)
     }
 
     pub(crate) fn scan(&self, scan: &Scan) -> Result<Scanned, Refusal> {

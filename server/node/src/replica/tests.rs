@@ -282,3 +282,16 @@ async fn a_newcomer_fetches_by_key_only_what_changed_after_its_head_start() {
     assert_eq!(newcomer.rounds().await, []);
     assert_eq!((newcomer.records(), wire.count(Fetch::KIND)), (ROWS - 1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_head_start_that_does_not_fit_leaves_the_room_to_whole_ranges() {
+    let wire = Arc::new(Wire::default());
+    let holder = wire.add(true, Config::default());
+    holder.fill();
+    let small = Config { capacity_bytes: 700 * ROW_BYTES, ..Config::default() };
+    let newcomer = wire.add(false, small);
+    newcomer.take(&put("only here", "v", 1, 900));
+
+    newcomer.transfer.prefetch(&newcomer.transfer.peers.view()).await;
+    assert_eq!((newcomer.records(), wire.count(Scan::KIND)), (1, 4));
+}
