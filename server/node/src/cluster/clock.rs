@@ -141,14 +141,20 @@ impl RingClock {
         }
     }
 
-    /// Notes that `peer`'s clock read `time` at `instant`.
-    pub(super) fn sample(&self, peer: NodeId, time: Timestamp, instant: Instant) {
-        let mut poll = self.poll.write();
+    /// Notes that `peer`'s clock read `time` at some moment since it was `asked`.
+    ///
+    /// A slow reply says little, as the delay may have been all on one way. So what was believed of
+    /// that clock, or else of ours, is moved only as far as the reply requires.
+    pub(super) fn sample(&self, peer: NodeId, time: Timestamp, asked: Instant) {
+        let (elapsed, mut poll) = (self.started.elapsed(), self.poll.write());
+        let known = poll.samples.iter().find(|(id, _)| *id == peer);
+        let believed = known.map_or_else(|| self.wall() - elapsed, |(_, at_start)| *at_start);
+        let at_start = believed.min(time - asked.duration_since(self.started)).max(time - elapsed);
         poll.samples.retain(|(id, _)| *id != peer);
         if poll.samples.len() == VOTERS {
             poll.samples.pop_front();
         }
-        poll.samples.push_back((peer, time - instant.duration_since(self.started)));
+        poll.samples.push_back((peer, at_start));
         poll.sort();
     }
 
@@ -202,6 +208,23 @@ mod tests {
         assert_eq!(clock(50, &[100, 101]).trusted(), Err(at(100)));
         assert_eq!(clock(100, &[101, 200]).trusted(), Ok(at(100)));
         assert_eq!(clock(100, &[200]).trusted(), Ok(at(100)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_reply_moves_no_clock_whichever_way_was_slow() {
+        for (own, earlier, read) in [
+            (110, &[][..], 100),
+            (110, &[], 110),
+            (9000, &[100, 100], 100),
+            (9000, &[100, 100], 110),
+        ] {
+            let (clock, asked) = (clock(own, earlier), Instant::now());
+            tokio::time::advance(Duration::from_secs(10)).await;
+            for name in 0..2 {
+                clock.sample(NodeId::from_bytes([name; 20]), at(read), asked);
+            }
+            assert_eq!(clock.now(), at(110), "{own} {read}");
+        }
     }
 
     #[tokio::test(start_paused = true)]

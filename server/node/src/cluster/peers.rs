@@ -165,7 +165,7 @@ impl Peers {
         };
         let pong = self.note_outcome(to.id, reply)?.read::<Ping>()?;
         let took = sent.elapsed();
-        self.clock.sample(to.id, pong.clock, sent + took / 2);
+        self.clock.sample(to.id, pong.clock, sent);
         if pong.is_steady {
             self.clock.confirm(pong.clock);
         } else if self.view().me.holds.is_empty() {
