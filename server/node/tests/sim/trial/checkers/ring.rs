@@ -59,10 +59,14 @@ impl World {
         if self.nodes().iter().all(|node| node.readiness() == Err(NotReady::Seeking)) {
             return true;
         }
-        let mut censuses = self.nodes().into_iter().filter_map(|node| node.census());
-        censuses.any(|census| {
-            let taken_at = Timestamp::from_secs(census.taken_at);
-            since < taken_at && taken_at < self.now() && is_explained(&census)
+        self.nodes().iter().any(|node| {
+            // A node goes by its peers' last time, even if that was wrong and they have all died.
+            let is_astray = matches!(node.readiness(), Err(NotReady::ClockAstray { .. }));
+            let now = if is_astray { node.now() } else { self.now() };
+            node.census().is_some_and(|census| {
+                let taken_at = Timestamp::from_secs(census.taken_at);
+                now - self.now().since(since) < taken_at && taken_at < now && is_explained(&census)
+            })
         })
     }
 

@@ -317,14 +317,15 @@ impl<'a> Group<'a> {
         })
     }
 
-    /// Whether the value was put again by fast clocks, by which this life had ended already.
+    /// Whether the value was put again by fast clocks, by which this life had ended already. A put
+    /// whose outcome is unknown may arrive at any time.
     fn seemed_over(&self, put: &Put) -> bool {
         self.puts.iter().any(|Put { write, .. }| {
             write.name == put.write.name
                 && !std::ptr::eq(*write, put.write)
                 && write.outcome != Outcome::Refused
                 && self.history.was_fast(write.during)
-                && !write.during.precedes(put.write.during)
+                && (write.outcome == Outcome::Unknown || !write.during.precedes(put.write.during))
         })
     }
 
