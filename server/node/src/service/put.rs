@@ -98,12 +98,11 @@ impl Service {
         loop {
             let Admitted { hashes, grant } = admitted;
             let (stamp, expires_at) = (grant.stamp, grant.now + ttl);
-            let changes_nothing = |held: &Row| {
-                // A life that a fast clock gave may end sooner than it says.
-                let outlives =
-                    held.expires_at() >= expires_at && held.stamp <= grant.now + FAR_AHEAD;
-                held.turns_away_puts(grant.now) || (!must_outrank && outlives)
-            };
+            // A life that a fast clock gave may end sooner than it says.
+            let outlives =
+                |row: &Row| row.expires_at() >= expires_at && row.stamp <= grant.now + FAR_AHEAD;
+            let changes_nothing =
+                |held: &Row| held.turns_away_puts(grant.now) || (!must_outrank && outlives(held));
             let (row, is_stamped) = match grant.held {
                 // Even so, a majority must hold the row before we vouch for it.
                 Some(held) if changes_nothing(&held) => (held, false),
@@ -122,7 +121,15 @@ impl Service {
             let was_replaced =
                 is_stamped && (row.stamp == stamp || (is_replace && row.is_live(grant.now)));
             let blocked = row.turns_away_puts(grant.now);
-            let has_its_life = row.expires_at() >= expires_at && (is_stamped || !is_replace);
+            if is_stamped && row.is_live(grant.now) && row.stamp > stamp + FAR_AHEAD {
+                // The root had missed such a life, which would take this one with it when it ends.
+                return Err(Error::OutcomeUnknown);
+            }
+            let has_its_life = if is_stamped {
+                row.expires_at() >= expires_at
+            } else {
+                !is_replace && outlives(row)
+            };
             if has_its_life || (was_replaced && !blocked) {
                 let life = row.expires_by(grant.now).since(grant.now).max(ttl);
                 return Ok(Added { stored: Stored::new(life, &written), stamp, row: row.clone() });
