@@ -171,3 +171,38 @@ async fn a_node_that_restarts_with_its_clock_set_back_starts_no_storm() {
     let (right, set_back) = (bytes_after_restart(0).await, bytes_after_restart(-3_600_000).await);
     assert!(set_back < 2 * right, "{set_back} bytes against {right}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_put_that_is_turned_away_is_not_acknowledged_for_a_fast_clocks_life() {
+    let world = World::ring(1, 1, Config::default()).await;
+    let node = world.node(0);
+    node.remove(&caller(), remove("k", "v", Some(60))).await.unwrap();
+    world.hosts[0].clock.set_offset(DAY_MS);
+    node.put(&caller(), put("k", "v", 10)).await.unwrap();
+    world.hosts[0].clock.set_offset(0);
+    assert_eq!(node.put(&caller(), put("k", "v", 30)).await, Err(Error::Removed { blocked: true }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_outlasts_a_fast_clocks_life_that_its_root_has_missed() {
+    let mut unknown = 0;
+    for absent in 0..3 {
+        let mut world = World::ring(1, 3, Config::default()).await;
+        let gateway = (absent + 1) % 3;
+        world.crash(absent);
+        world.hosts.iter().for_each(|host| host.clock.set_offset(DAY_MS));
+        sleep(Duration::from_secs(10)).await;
+        world.node(gateway).put(&caller(), put("k", "v", 20)).await.unwrap();
+        world.hosts.iter().for_each(|host| host.clock.set_offset(0));
+        sleep(Duration::from_secs(8)).await;
+
+        world.start(absent);
+        while let Err(error) = world.node(absent).put(&caller(), put("k", "v", 900)).await {
+            unknown += usize::from(error == Error::OutcomeUnknown);
+            sleep(Duration::from_millis(1)).await;
+        }
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(values(&world.node(gateway), "k").await, ["v"], "without {absent}");
+    }
+    assert_eq!(unknown, 1, "only the root's absence matters");
+}
