@@ -121,7 +121,8 @@ impl Service {
             let was_replaced =
                 is_stamped && (row.stamp == stamp || (is_replace && row.is_live(grant.now)));
             let blocked = row.turns_away_puts(grant.now);
-            if is_stamped && row.is_live(grant.now) && row.stamp > stamp + FAR_AHEAD {
+            let may_end_early = row.expires_by(grant.now) < row.expires_at();
+            if is_stamped && may_end_early && row.stamp > stamp + FAR_AHEAD {
                 // The root had missed such a life, which would take this one with it when it ends.
                 return Err(Error::OutcomeUnknown);
             }
