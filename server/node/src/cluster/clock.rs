@@ -82,7 +82,7 @@ impl RingClock {
     }
 
     /// A stamp later than `above`, and no earlier than `now`. The microsecond before it is left
-    /// free, for the remove with which a put sets a value's life.
+    /// free, for removes.
     ///
     /// It is also later than this clock's last and than `latest`, unless those are further ahead
     /// than skew explains. So a stamp from a wrong clock spreads to no other entry.

@@ -64,7 +64,7 @@ impl Coordinator {
         // This passes on the second step for whoever proposed it, and so needs no new ballot.
         let (row, result) = self.write_step(row, Purpose::Write).await;
         check_quorum(&result)?;
-        Ok(unless_outbid(row, register.promised))
+        Ok(unless_outbid(row, register.promised).map(|_| register))
     }
 
     /// The first step. The root gives the ballot's stamp, and admits what is to be proposed.
@@ -119,19 +119,20 @@ impl Coordinator {
         promise: &Promise,
         attempt: u32,
     ) -> Result<Step<Register>, Error> {
-        let row = Row::register(key, proposal, promise.keep_until);
+        let row = Row::register(key, proposal.clone(), promise.keep_until);
         let (row, result) = self.write_step(row, Purpose::Write).await;
         self.judge(Vec::new(), &result, Consistency::Quorum)?;
         if result.block().blocked || self.clock.now() >= promise.good_until {
             return Err(Error::OutcomeUnknown);
         }
         Ok(match unless_outbid(row, promise.register.promised) {
-            Ok(register) => Ok(register),
+            Ok(_) => Ok(proposal),
             Err(newer) => Err(self.back_off(attempt, newer).await),
         })
     }
 
-    /// Writes `row` to a quorum, and merges into it whatever more the answers hold.
+    /// Writes `row` to a quorum, and merges into it whatever more the answers hold. That may be
+    /// a higher `seq` which only one replica has, so it is never the result of a step.
     async fn write_step(&self, row: Row, purpose: Purpose) -> (Row, QuorumResult) {
         let (key, mut rows) = (row.key, [row]);
         let (result, _) = self.send_rows(key, &mut rows, purpose).await;

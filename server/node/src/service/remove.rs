@@ -88,7 +88,9 @@ impl Service {
         // A block runs by the clock that judged it to be paid for.
         let from = if keep_for.is_some() { grant.now } else { now };
         let blocked_until = block_for.map_or(Timestamp::ZERO, |ttl| from + ttl);
-        let tombstone = Plain::remove((secret_hash, value_hash), grant.stamp, blocked_until);
+        // A root that misses this remove may give the same stamp to a later put, which must win.
+        let removed_at = grant.stamp.previous();
+        let tombstone = Plain::remove((secret_hash, value_hash), removed_at, blocked_until);
         let mut row = Row::plain(key, tombstone).over(seen);
         row.keep_until = row.keep_until.max(paid_until);
         let written = self.coordinator.write(key, vec![row], caller.consistency).await?;

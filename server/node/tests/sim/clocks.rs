@@ -206,3 +206,24 @@ async fn a_put_outlasts_a_fast_clocks_life_that_its_root_has_missed() {
     }
     assert_eq!(unknown, 1, "only the root's absence matters");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_put_beats_a_remove_that_its_root_has_missed_though_both_have_one_stamp() {
+    for absent in 0..3 {
+        let mut world = World::ring(1, 3, Config::default()).await;
+        world.hosts.iter().for_each(|host| host.clock.set_offset(DAY_MS));
+        sleep(Duration::from_secs(10)).await;
+        world.node(0).put(&caller(), put("k", "v", 600)).await.unwrap();
+        world.hosts.iter().for_each(|host| host.clock.set_offset(0));
+        sleep(Duration::from_secs(10)).await;
+        world.crash(absent);
+        let gateway = world.node((absent + 1) % 3);
+        assert!(gateway.remove(&caller(), remove("k", "v", None)).await.unwrap().removed);
+
+        world.start(absent);
+        while world.node(absent).put(&caller(), put("k", "v", 900)).await.is_err() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        assert_eq!(values(&gateway, "k").await, ["v"], "without {absent}");
+    }
+}

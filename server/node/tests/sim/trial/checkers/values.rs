@@ -276,8 +276,20 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// What has been shown is as good as acknowledged.
+    /// What has been shown is as good as acknowledged, unless an `rm` should have turned it away.
     fn settle(&mut self, seen: Sighting) {
+        let is_blocked = |put: &Put| {
+            let mut blocks =
+                self.removes.iter().filter(|it| it.verb == Verb::Remove && !it.ttl.is_zero());
+            blocks.any(|rm| {
+                rm.name == put.write.name
+                    && !put.write.during.precedes(rm.during)
+                    && put.write.during.start <= reach(rm)
+            })
+        };
+        if self.sources(seen).any(is_blocked) {
+            return;
+        }
         let mut sources = self.puts.iter_mut().filter(|put| is_source(put, seen));
         if let (Some(put), None) = (sources.next(), sources.next())
             && put.write.outcome == Outcome::Unknown
