@@ -192,3 +192,28 @@ async fn a_pkarr_put_whose_root_does_not_answer_is_not_told_that_the_ring_is_ful
     });
     assert_eq!(outcome, Err(Error::Unavailable));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_signed_record_that_fits_on_one_replica_is_not_acknowledged_when_it_is_sent_again() {
+    let owner = keyquay_protocol::SigningKey::from_seed([9; 32]);
+    for roomy in 0..3 {
+        let world = World::ring(1, 3, Config::default()).await;
+        let (node, expires_at) = (world.node((roomy + 1) % 3), world.now().as_secs() + 600);
+        let record = |seq, value: &str| {
+            owner.sign("k".into(), seq, expires_at, Some(Value::new(value).unwrap())).unwrap()
+        };
+        node.put_signed(&caller(), record(1, "short")).await.unwrap();
+        // It is too far away to be read from, but the first to flush a write.
+        world.network.conditions.lock().lag.insert(roomy, Duration::from_millis(2));
+        sleep(Duration::from_secs(30)).await;
+        for full in (0..3).filter(|it| *it != roomy) {
+            world.hosts[full].disk.set_full(true);
+            let flush_ms = if full == (roomy + 1) % 3 { 1 } else { 15 };
+            world.hosts[full].disk.set_flush_time(Duration::from_millis(flush_ms));
+        }
+        for _ in 0..4 {
+            let outcome = node.put_signed(&caller(), record(2, "rather longer")).await;
+            assert!(outcome.is_err(), "{outcome:?} with room on {roomy}");
+        }
+    }
+}
