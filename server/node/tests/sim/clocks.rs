@@ -210,17 +210,18 @@ async fn a_put_outlasts_a_fast_clocks_life_that_its_root_has_missed() {
 #[tokio::test(start_paused = true)]
 async fn a_put_beats_a_remove_that_its_root_has_missed_though_both_have_one_stamp() {
     for absent in 0..3 {
-        let mut world = World::ring(1, 3, Config::default()).await;
+        let world = World::ring(1, 3, Config::default()).await;
         world.hosts.iter().for_each(|host| host.clock.set_offset(DAY_MS));
         sleep(Duration::from_secs(10)).await;
         world.node(0).put(&caller(), put("k", "v", 600)).await.unwrap();
         world.hosts.iter().for_each(|host| host.clock.set_offset(0));
         sleep(Duration::from_secs(10)).await;
-        world.crash(absent);
+        world.network.partition(&[absent], &[(absent + 1) % 3, (absent + 2) % 3]);
+        sleep(Duration::from_secs(5)).await;
         let gateway = world.node((absent + 1) % 3);
         assert!(gateway.remove(&caller(), remove("k", "v", None)).await.unwrap().removed);
 
-        world.start(absent);
+        world.network.heal();
         while world.node(absent).put(&caller(), put("k", "v", 900)).await.is_err() {
             sleep(Duration::from_millis(1)).await;
         }
