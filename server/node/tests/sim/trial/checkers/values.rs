@@ -210,6 +210,10 @@ impl Verdict {
             Reply::TurnedAway { blocked } => {
                 let holds =
                     group.removes.iter().any(|remove| group.may_turn_away(remove, write, blocked));
+                // A life that fast clocks gave is ended by a remove.
+                let was_fast =
+                    |put: &Put| put.write.name == name && group.history.was_fast(put.write.during);
+                let holds = holds || (!blocked && group.puts.iter().any(was_fast));
                 return self.demand(RepliesAreTrue, holds, || {
                     group.evidence(Sighting { name, during, expiry: None, reply_to: Some(write) })
                 });
